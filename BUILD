@@ -1,0 +1,21 @@
+# Everything that goes into the Python package's lib/ directory.
+filegroup(
+    name = "runtime",
+    srcs = [
+        ":libtf_embeddingbag.so",
+        "@highway//:libhwy.so.1",
+        "@tensorflow//:build_info.json",
+    ],
+)
+
+cc_binary(
+    name = "libtf_embeddingbag.so",
+    linkopts = ["-Wl,-rpath,$$ORIGIN"],
+    linkshared = True,
+    # TensorFlow exports part of an older Highway. Ours must come first in the search order.
+    deps = [
+        "@highway",  # do not sort
+        "//kernels",
+        "//ops",
+    ],
+)

@@ -1,0 +1,51 @@
+# Each target does all of its own set-up. They need Python 3.10 or later, make and a C++ compiler.
+
+PYTHON ?= python3
+RUN := .venv/bin/python
+export TF_CPP_MIN_LOG_LEVEL ?= 2
+
+.PHONY: build demo test test-install lint format bench peers clean
+
+build: .bazelrc.configured
+	$(RUN) -m tools.build_runtime
+
+demo: build
+	$(RUN) -m examples.movielens
+
+test: build
+	$(RUN) -m pytest $(PYTEST_FLAGS)
+
+test-install:
+	PYTHON="$(PYTHON)" tools/check_install.sh
+
+lint: .bazelrc.configured
+	$(RUN) -m tools.lint
+
+format: .venv/.installed
+	$(RUN) -m tools.lint --fix
+
+bench: build peers
+	$(RUN) -m benchmarks $(BENCH_FLAGS)
+
+# The peers cannot share an environment with this TensorFlow. One that fails to install is
+# reported as missing.
+peers:
+	-$(MAKE) --keep-going .peers/torch/.installed .peers/addons/.installed
+
+clean:
+	-.tools/bazel clean --expunge
+	rm -rf .bazelrc.configured .peers .tools .venv build tf_embeddingbag/lib
+
+.venv/.installed: requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(RUN) -m pip install --quiet --requirement $<
+	pwd > "$$($(RUN) -c 'import site; print(site.getsitepackages()[0])')/tf_embeddingbag.pth"
+	touch $@
+
+.bazelrc.configured: .venv/.installed tools/configure.py .bazelversion
+	PYTHON=$(RUN) ./configure.sh
+
+.peers/%/.installed: benchmarks/peers/%.txt
+	$(PYTHON) -m venv .peers/$*
+	.peers/$*/bin/python -m pip install --quiet --requirement $<
+	touch $@

@@ -1,0 +1,1 @@
+"""Races the kernels against their peers. docs/benchmarks.md describes the method."""

@@ -1,0 +1,124 @@
+"""Has contestants take turns on a workload, each in a process of its own."""
+
+import contextlib
+import dataclasses
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.contestants import HOMES, OURS
+from benchmarks.workloads import Workload
+
+ROOT = Path(__file__).resolve().parent.parent
+# Lets the spinning threads of one contestant fall asleep before the next starts.
+PAUSE_SECONDS = 0.02
+# Relative error that counts as agreement. Some peers add 16-bit values in 16 bits.
+TOLERANCES = {"float64": 1e-5, "float32": 1e-5, "float16": 5e-3, "bfloat16": 4e-2}
+
+
+@dataclasses.dataclass
+class Timing:
+    seconds: list[float]  # One for each round.
+    extra_bytes: int  # The peak beyond inputs and outputs.
+    version: str
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+
+@dataclasses.dataclass
+class Race:
+    workload: Workload
+    job: str
+    timings: dict[str, Timing]
+    absent: dict[str, str]  # Why a contestant did not run.
+
+    def speedup(self, *peers: str) -> float | None:
+        """Over the fastest of those peers that ran."""
+        medians = [self.timings[peer].median for peer in peers if peer in self.timings]
+        return min(medians) / self.timings[OURS].median if medians else None
+
+
+class Contestant:
+    """This side of a benchmarks.worker process."""
+
+    def __init__(self, name: str, python: Path) -> None:
+        self.name = name
+        self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [python, "-m", "benchmarks.worker", name],
+            cwd=ROOT,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            text=True,
+        )
+
+    def ask(self, method: str, **arguments: Any) -> Any:
+        assert self._process.stdout
+        with contextlib.suppress(BrokenPipeError):
+            print(json.dumps([method, arguments]), file=self._process.stdin, flush=True)
+        if reply := self._process.stdout.readline():
+            return json.loads(reply)
+        self._log.seek(0)
+        raise RuntimeError(f"{self.name} stopped:\n{self._log.read()[-3000:]}")
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._log.close()
+
+
+@contextlib.contextmanager
+def line_up(names: Sequence[str]) -> Iterator[dict[str, Contestant | None]]:
+    """Starts the contestants. One whose environment is not installed is None."""
+    with contextlib.ExitStack() as stack:
+        field: dict[str, Contestant | None] = dict.fromkeys(names)
+        for name in names:
+            python = Path(sys.executable)
+            if environment := HOMES[name].environment:
+                python = ROOT / ".peers" / environment / "bin/python"
+                if not (python.parent.parent / ".installed").exists():
+                    continue
+            field[name] = stack.enter_context(contextlib.closing(Contestant(name, python)))
+        yield field
+
+
+def run(field: dict[str, Contestant | None], workload: Workload, job: str, rounds: int) -> Race:
+    race = Race(workload, job, {}, {})
+    runners = []
+    with tempfile.TemporaryDirectory() as directory:
+        for key, array in workload.make_arrays().items():
+            np.save(Path(directory) / key, array)
+        request = {"workload": dataclasses.asdict(workload), "job": job, "directory": directory}
+        for name, contestant in field.items():
+            reply = contestant.ask("prepare", **request) if contestant else {"absent": "missing"}
+            if contestant and "absent" not in reply:
+                _check_agreement(Path(directory), name, TOLERANCES[workload.dtype])
+                race.timings[name] = Timing([], **reply)
+                runners.append(contestant)
+            else:
+                race.absent[name] = reply["absent"]
+
+    for _ in range(rounds):
+        for runner in runners:
+            time.sleep(PAUSE_SECONDS)
+            race.timings[runner.name].seconds.append(runner.ask("take_turn")["seconds"])
+    return race
+
+
+def _check_agreement(directory: Path, name: str, tolerance: float) -> None:
+    ours, theirs = (np.load(directory / f"{who}.npz") for who in (OURS, name))
+    for key in ours:
+        error = np.linalg.norm(ours[key] - theirs[key]) / np.linalg.norm(ours[key])
+        if not error <= tolerance:
+            raise RuntimeError(f"{name} disagrees with {OURS} on {key}: relative error {error:.2g}")

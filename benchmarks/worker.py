@@ -1,0 +1,86 @@
+"""The process in which one contestant runs. It answers requests, a line of JSON each."""
+
+import ctypes
+import importlib
+import json
+import os
+import re
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.contestants import HOMES
+from benchmarks.workloads import Workload
+
+# A turn repeats a short call for this long, and reports the median.
+TURN_SECONDS = 0.05
+ITEM_BYTES = {"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2}
+
+
+def resident_bytes(field: str) -> int:
+    (kilobytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+    return 1024 * int(kilobytes)
+
+
+def sketch(result: Any) -> Any:
+    """A number for each row, to which every element of the row contributes."""
+    if result.ndim == 1:
+        return result
+    return result @ np.random.default_rng(0).standard_normal(result.shape[1], np.float32)
+
+
+class Worker:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.module = importlib.import_module(f"benchmarks.contestants.{HOMES[name].module}")
+        self.function: Callable[[], list[Any]] = list
+
+    def prepare(self, workload: dict[str, Any], job: str, directory: str) -> dict[str, Any]:
+        """Warms up, and saves sketches of the results for comparison."""
+        self.function = list  # Frees the last workload.
+        arrays = {path.stem: np.load(path) for path in Path(directory).glob("*.npy")}
+        try:
+            self.function = self.module.prepare(self.name, Workload(**workload), job, arrays)
+        except NotImplementedError as error:
+            return {"absent": str(error)}
+        del arrays
+
+        # Measured on the first call, before an allocator has memory in reserve.
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+        before = resident_bytes("VmRSS")
+        results = self.function()
+        peak = resident_bytes("VmHWM") - before
+        values = [self.module.to_numpy(result) for result in results]
+        output_bytes = sum(value.size for value in values) * ITEM_BYTES[workload["dtype"]]
+        values[2:] = [value.ravel() for value in values[2:]]  # Weights have several layouts.
+        np.savez(Path(directory) / f"{self.name}.npz", *map(sketch, values))
+        del results, values
+        self.function()
+        return {"extra_bytes": max(0, peak - output_bytes), "version": self.module.VERSION}
+
+    def take_turn(self) -> dict[str, float]:
+        seconds: list[float] = []
+        while sum(seconds) < TURN_SECONDS:
+            start = time.perf_counter()
+            self.function()
+            seconds.append(time.perf_counter() - start)
+        return {"seconds": statistics.median(seconds)}
+
+
+def main() -> None:
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Libraries print.
+    worker = Worker(sys.argv[1])
+    for line in sys.stdin:
+        method, arguments = json.loads(line)
+        print(json.dumps(getattr(worker, method)(**arguments)), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,113 @@
+// What pooling means: which ids count, and the scalar arithmetic of each combiner.
+
+#ifndef KERNELS_CORE_POOLING_H_
+#define KERNELS_CORE_POOLING_H_
+
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <optional>
+
+#include "kernels/core/views.h"
+
+namespace tf_embeddingbag {
+
+enum class Combiner : uint8_t { kSum, kMean, kSqrtN, kMax };
+
+// In an argmax, marks the columns of a bag that has no entry.
+inline constexpr int32_t kNoWinner = -1;
+
+struct Pooling {
+  Combiner combiner = Combiner::kSum;
+  bool padded = false;
+  int64_t padding_index = 0;
+  bool skip_out_of_range = false;
+  double max_norm = std::numeric_limits<double>::infinity();
+
+  bool Divides() const { return combiner == Combiner::kMean || combiner == Combiner::kSqrtN; }
+  bool Clips() const { return max_norm < std::numeric_limits<double>::infinity(); }
+
+  // The factor that brings a row within max_norm.
+  double ClipFactor(double squared_norm) const {
+    const double norm = std::sqrt(squared_norm);
+    return norm <= max_norm ? 1.0 : max_norm / norm;
+  }
+};
+
+// Sorts ids into three kinds: those that name a row, those to leave out, and errors.
+class IdFilter {
+ public:
+  IdFilter(const Pooling& pooling, int64_t rows)
+      : rows_(static_cast<uint64_t>(rows)),
+        // Without padding any value that is never a row will do.
+        padding_index_(pooling.padded ? pooling.padding_index : -1),
+        padded_(pooling.padded),
+        skips_(pooling.skip_out_of_range) {}
+
+  // One unsigned comparison covers negative ids too. No short circuit: callers count on this
+  // being free of branches.
+  bool Keeps(int64_t id) const {
+    return (static_cast<uint64_t>(id) < rows_) & (id != padding_index_);
+  }
+  bool MayLeaveOut() const { return padded_ || skips_; }
+
+  // The first position in [begin, end) whose id is an error. Hot loops only count what they keep,
+  // and call this when that is not everything.
+  std::optional<int64_t> FindError(Ids ids, int64_t begin, int64_t end) const {
+    if (skips_) return std::nullopt;
+    for (int64_t position = begin; position < end; ++position) {
+      const int64_t id = ids[position];
+      if (!(Keeps(id) | (padded_ & (id == padding_index_)))) return position;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  uint64_t rows_;
+  int64_t padding_index_;
+  bool padded_;
+  bool skips_;
+};
+
+// What the weighted sum of a bag is divided by under `mean` or `sqrtn`. Zero means that the result
+// is zeros. Added up in double, where the square of a float cannot overflow or vanish.
+template <typename Weight>
+Weight Divisor(Combiner combiner, const Bags<Weight>& bags, int64_t bag, IdFilter filter) {
+  const bool is_mean = combiner == Combiner::kMean;
+  const int64_t begin = bags.splits[bag];
+  const int64_t end = bags.splits[bag + 1];
+  double total = 0;
+  if (bags.weights) {
+    for (int64_t position = begin; position < end; ++position) {
+      const double weight = filter.Keeps(bags.ids[position]) ? bags.weights[position] : 0;
+      total += is_mean ? weight : weight * weight;
+    }
+  } else {
+    int64_t count = end - begin;
+    if (filter.MayLeaveOut()) {
+      for (int64_t position = begin; position < end; ++position) {
+        count -= !filter.Keeps(bags.ids[position]);
+      }
+    }
+    total = static_cast<double>(count);
+  }
+  return static_cast<Weight>(is_mean ? total : std::sqrt(total));
+}
+
+// Whether `value` replaces `best` under `max`: the first of a tie stays, and so does the first NaN.
+template <typename Value>
+bool Beats(Value value, Value best) {
+  return !(value <= best) && !std::isnan(best);
+}
+
+// The gradient of a weight under `mean` or `sqrtn`, by the quotient rule. `dot` is the entry's row
+// times the upstream gradient, and `weighted_dots` is the sum of weight × dot over its bag.
+inline double DividedWeightGradient(Combiner combiner, double weight, double dot,
+                                    double weighted_dots, double divisor) {
+  const double divisor_slope = combiner == Combiner::kMean ? 1.0 : weight / divisor;
+  return (dot - weighted_dots / divisor * divisor_slope) / divisor;
+}
+
+}  // namespace tf_embeddingbag
+
+#endif  // KERNELS_CORE_POOLING_H_

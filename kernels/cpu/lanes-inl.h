@@ -1,0 +1,89 @@
+// Loads and stores that convert between an element type and the lanes that compute on it.
+// Highway includes this once for each instruction set, hence the unusual guard.
+
+#if defined(KERNELS_CPU_LANES_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef KERNELS_CPU_LANES_INL_H_
+#undef KERNELS_CPU_LANES_INL_H_
+#else
+#define KERNELS_CPU_LANES_INL_H_
+#endif
+
+#include <cstdint>
+
+#include "hwy/highway.h"
+#include "kernels/cpu/memory.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tf_embeddingbag::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class D>
+inline constexpr int64_t kLanes = hn::MaxLanes(D());
+
+// Converts a vector to the lane type of D, which may be wider, narrower or the same.
+template <class D, class V>
+HWY_INLINE hn::Vec<D> Convert(D d, V vector) {
+  if constexpr (hwy::IsSame<hn::TFromV<V>, hwy::float16_t>() && HWY_TARGET >= HWY_SSE4) {
+    // Where the CPU may lack the instruction, Highway's emulation reads infinity and NaN as numbers
+    // from 65536 up. Setting their exponent bits restores them.
+    const auto wide = hn::PromoteTo(d, vector);
+    const auto is_special = hn::Ge(hn::Abs(wide), hn::Set(d, 65536.0F));
+    return hn::Or(wide, hn::IfThenElseZero(is_special, hn::Inf(d)));
+  } else if constexpr (sizeof(hn::TFromV<V>) < sizeof(hn::TFromD<D>)) {
+    return hn::PromoteTo(d, vector);
+  } else if constexpr (sizeof(hn::TFromV<V>) > sizeof(hn::TFromD<D>)) {
+    return hn::DemoteTo(d, vector);
+  } else {
+    return vector;
+  }
+}
+
+// Loads `count` elements, with zeros in the remaining lanes.
+template <class D, typename T>
+HWY_INLINE hn::Vec<D> Read(D d, const T* from, int64_t count = kLanes<D>) {
+  const hn::Rebind<T, D> stored;
+  return Convert(d, count >= kLanes<D> ? hn::LoadU(stored, from) : hn::LoadN(stored, from, count));
+}
+
+// Stores the first `count` lanes.
+template <class D, typename T>
+HWY_INLINE void Write(D /*d*/, hn::Vec<D> vector, T* to, int64_t count = kLanes<D>) {
+  const hn::Rebind<T, D> stored;
+  if (count >= kLanes<D>) {
+    hn::StoreU(Convert(stored, vector), stored, to);
+  } else {
+    hn::StoreN(Convert(stored, vector), stored, to, count);
+  }
+}
+
+// The lanes in which `winners` holds `position`.
+template <class D>
+HWY_INLINE hn::Mask<D> WonBy(D d, int32_t position, const int32_t* winners,
+                             int64_t count = kLanes<D>) {
+  const hn::RebindToSigned<D> integers;
+  return hn::RebindMask(d, hn::Eq(Read(integers, winners, count), hn::Set(integers, position)));
+}
+
+// Division in which a zero divisor gives zeros.
+template <class D>
+HWY_INLINE hn::Vec<D> Divide(D d, hn::Vec<D> sums, hn::TFromD<D> divisor) {
+  return divisor == 0 ? hn::Zero(d) : hn::Div(sums, hn::Set(d, divisor));
+}
+
+// Fetches into L2, not L1: a core keeps about twice as many of those requests in flight, and that
+// number bounds every pass over a large table.
+HWY_INLINE void Prefetch(const void* from, int64_t bytes) {
+  constexpr int kIntoL2 = 2;
+  const auto* start = static_cast<const char*>(from);
+  for (int64_t offset = 0; offset < bytes; offset += kCacheLineBytes) {
+    __builtin_prefetch(start + offset, 0, kIntoL2);
+  }
+  // A span that is not a whole number of lines may end in one more.
+  if (bytes % kCacheLineBytes != 0) __builtin_prefetch(start + bytes - 1, 0, kIntoL2);
+}
+
+}  // namespace tf_embeddingbag::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // KERNELS_CPU_LANES_INL_H_

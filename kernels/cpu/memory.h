@@ -1,0 +1,44 @@
+// Scratch memory, and advice to the operating system about large buffers.
+
+#ifndef KERNELS_CPU_MEMORY_H_
+#define KERNELS_CPU_MEMORY_H_
+
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <type_traits>
+
+namespace tf_embeddingbag::cpu {
+
+inline constexpr int64_t kCacheLineBytes = 64;
+
+// Asks for huge pages under a buffer that is about to be written for the first time. Faulting
+// in a large buffer 4 KB at a time takes longer than computing what goes into it.
+void AdviseHugePages(void* data, int64_t bytes);
+
+// Memory that starts on a cache line and is released with std::free. Throws std::bad_alloc.
+void* AllocateScratch(int64_t bytes);
+
+// An array that, unlike std::vector, is not initialized.
+template <typename T>
+class Buffer {
+ public:
+  static_assert(std::is_trivially_copyable_v<T>);
+
+  Buffer() = default;
+  explicit Buffer(int64_t size)
+      : data_(static_cast<T*>(AllocateScratch(size * static_cast<int64_t>(sizeof(T))))) {}
+
+  T* data() const { return data_.get(); }
+  T& operator[](int64_t index) const { return data()[index]; }
+
+ private:
+  struct Free {
+    void operator()(T* data) const { std::free(data); }
+  };
+  std::unique_ptr<T, Free> data_;
+};
+
+}  // namespace tf_embeddingbag::cpu
+
+#endif  // KERNELS_CPU_MEMORY_H_

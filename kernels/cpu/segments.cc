@@ -1,0 +1,101 @@
+#include "kernels/cpu/segments.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <optional>
+
+#include "kernels/core/views.h"
+#include "kernels/cpu/entries.h"
+#include "kernels/cpu/group.h"
+#include "kernels/cpu/threads.h"
+
+namespace tf_embeddingbag::cpu {
+namespace {
+
+struct Position {
+  uint32_t key;
+  int32_t position;
+};
+
+struct PositionSource {
+  Segments segments;
+
+  int64_t size() const { return segments.size; }
+
+  template <typename Emit>
+  void ForEach(int64_t begin, int64_t end, Emit emit) const {
+    for (int64_t i = begin; i < end; ++i) emit(segments.ids[i], Position{0, static_cast<int32_t>(i)});
+  }
+};
+
+// Negative where the coordinates are outside the shape.
+int64_t BagOf(const int64_t* coordinates, const int64_t* shape, int64_t rank) {
+  int64_t bag = 0;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    if (coordinates[axis] < 0 || coordinates[axis] >= shape[axis]) return -1;
+    if (axis < rank - 1) bag = bag * shape[axis] + coordinates[axis];
+  }
+  return bag;
+}
+
+}  // namespace
+
+bool Segments::WriteRowSplits(int64_t* row_splits) const {
+  const Segments self = *this;  // A local copy stays in registers across the stores.
+  std::fill_n(row_splits, count + 1, 0);
+  // Sorted ids need no counting, in which each increment would wait for the one before.
+  bool sorted = true;
+  for (int64_t i = 0, previous = 0; i < self.size && sorted; ++i) {
+    const int64_t segment = self.ids[i];
+    row_splits[segment + 1] = i + 1;
+    sorted = previous <= segment;
+    previous = segment;
+  }
+  if (sorted) {
+    for (int64_t i = 0; i < self.count; ++i) {
+      row_splits[i + 1] = std::max(row_splits[i + 1], row_splits[i]);
+    }
+    return true;
+  }
+  std::fill_n(row_splits, count + 1, 0);
+  for (int64_t i = 0; i < self.size; ++i) ++row_splits[self.ids[i] + 1];
+  for (int64_t i = 0; i < self.count; ++i) row_splits[i + 1] += row_splits[i];
+  return false;
+}
+
+void Segments::WriteOrder(int64_t* order, const Threads& threads) const {
+  const auto groups = Group<Position>(PositionSource{*this}, count, threads);
+  for (int64_t i = 0; i < size; ++i) order[i] = groups.items[i].position;
+}
+
+std::optional<int64_t> NumberBags(Matrix<const int64_t> coordinates, const int64_t* shape,
+                                  int32_t* bags, const Threads& threads) {
+  constexpr int64_t kEntriesPerTask = 16384;
+  std::atomic<bool> valid = true;
+  threads.RunRanges(coordinates.rows, kEntriesPerTask, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      bags[i] = static_cast<int32_t>(BagOf(coordinates.Row(i), shape, coordinates.width));
+      if (bags[i] < 0) valid = false;
+    }
+  });
+  if (valid) return std::nullopt;
+  return std::find(bags, bags + coordinates.rows, -1) - bags;
+}
+
+void OrderByLastAxis(Matrix<const int64_t> coordinates, Splits splits, int64_t* order,
+                     const Threads& threads) {
+  const auto is_before = [coordinates](int64_t first, int64_t second) {
+    const int64_t last = coordinates.width - 1;
+    return coordinates.Row(first)[last] < coordinates.Row(second)[last];
+  };
+  threads.RunRanges(splits.groups(), BagsPerTask(splits), [&](int64_t begin, int64_t end) {
+    for (int64_t bag = begin; bag < end; ++bag) {
+      int64_t* first = order + splits[bag];
+      int64_t* last = order + splits[bag + 1];
+      if (!std::is_sorted(first, last, is_before)) std::stable_sort(first, last, is_before);
+    }
+  });
+}
+
+}  // namespace tf_embeddingbag::cpu

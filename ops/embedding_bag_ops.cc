@@ -1,0 +1,151 @@
+// EmbeddingBag and its gradient. Each takes N tables, and has a twin that reads variables by handle.
+//
+// Inputs, each a list of N:
+//   params      A table. The axes after the first make up a row.
+//   indices     The ids. The last axis is pooled, or with `ragged` the spans of `row_splits`.
+//   row_splits  Ignored unless `ragged`.
+//   weights     Shaped like `indices`: double for a double table, float for the others. Ignored
+//               unless `weighted`.
+//   max_norm    A scalar; infinity for none. An input, because a float attribute has only 32 bits.
+//
+// Each list attribute holds N values, or none for the default: "sum", false or 0.
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "kernels/attributes.h"
+#include "tensorflow/core/framework/op.h"
+#include "tensorflow/core/framework/shape_inference.h"
+#include "tensorflow/core/platform/statusor.h"
+
+namespace tf_embeddingbag {
+namespace {
+
+using tensorflow::shape_inference::DimensionHandle;
+using tensorflow::shape_inference::InferenceContext;
+using tensorflow::shape_inference::ShapeHandle;
+
+enum class Source : bool { kTensor, kVariable };
+
+struct LookupShapes {
+  ShapeHandle table;
+  ShapeHandle row;
+  ShapeHandle indices;
+  ShapeHandle output;
+};
+
+ShapeHandle TableShape(InferenceContext* c, Source source, int table) {
+  if (source == Source::kTensor) return c->input(table);
+  const auto* contents = c->input_handle_shapes_and_types(table);
+  return contents && !contents->empty() ? contents->front().shape : c->UnknownShape();
+}
+
+absl::StatusOr<std::vector<LookupShapes>> InferLookups(InferenceContext* c, Source source) {
+  TF_ASSIGN_OR_RETURN(const auto ragged, PerTable(c, "ragged", false));
+  TF_ASSIGN_OR_RETURN(const auto weighted, PerTable(c, "weighted", false));
+  const int n = static_cast<int>(ragged.size());
+  std::vector<LookupShapes> lookups(n);
+  for (int i = 0; i < n; ++i) {
+    LookupShapes& shapes = lookups[i];
+    TF_RETURN_IF_ERROR(c->WithRankAtLeast(TableShape(c, source, i), 1, &shapes.table));
+    TF_RETURN_IF_ERROR(c->Subshape(shapes.table, 1, &shapes.row));
+    TF_RETURN_IF_ERROR(c->WithRankAtLeast(c->input(n + i), 1, &shapes.indices));
+    if (weighted[i]) TF_RETURN_IF_ERROR(c->Merge(shapes.indices, c->input(3 * n + i), &shapes.indices));
+
+    ShapeHandle bags;
+    if (ragged[i]) {
+      ShapeHandle row_splits;
+      DimensionHandle count;
+      TF_RETURN_IF_ERROR(c->WithRank(shapes.indices, 1, &shapes.indices));
+      TF_RETURN_IF_ERROR(c->WithRank(c->input(2 * n + i), 1, &row_splits));
+      TF_RETURN_IF_ERROR(c->Subtract(c->Dim(row_splits, 0), 1, &count));
+      bags = c->Vector(count);
+    } else {
+      TF_RETURN_IF_ERROR(c->Subshape(shapes.indices, 0, -1, &bags));
+    }
+    TF_RETURN_IF_ERROR(c->Concatenate(bags, shapes.row, &shapes.output));
+  }
+  return lookups;
+}
+
+template <Source kSource>
+absl::Status ForwardShapes(InferenceContext* c) {
+  TF_ASSIGN_OR_RETURN(const auto lookups, InferLookups(c, kSource));
+  TF_ASSIGN_OR_RETURN(const auto combiners, PerTable<std::string>(c, "combiner", "sum"));
+  const int n = static_cast<int>(lookups.size());
+  for (int i = 0; i < n; ++i) {
+    c->set_output(i, lookups[i].output);
+    c->set_output(n + i, combiners[i] == "max" ? lookups[i].output : c->Vector(0));
+  }
+  return absl::OkStatus();
+}
+
+template <Source kSource>
+absl::Status GradientShapes(InferenceContext* c) {
+  TF_ASSIGN_OR_RETURN(const auto lookups, InferLookups(c, kSource));
+  TF_ASSIGN_OR_RETURN(const auto weighted, PerTable(c, "weighted", false));
+  TF_ASSIGN_OR_RETURN(const auto wants_params, PerTable(c, "wants_params_grad", true));
+  TF_ASSIGN_OR_RETURN(const auto wants_weights, PerTable(c, "wants_weights_grad", true));
+  const int n = static_cast<int>(lookups.size());
+  for (int i = 0; i < n; ++i) {
+    ShapeHandle params_grad = lookups[i].table;
+    if (kSource == Source::kVariable) {
+      const ShapeHandle rows = c->Vector(c->UnknownDim());
+      TF_RETURN_IF_ERROR(c->Concatenate(rows, lookups[i].row, &params_grad));
+      c->set_output(2 * n + i, rows);
+    }
+    c->set_output(i, wants_params[i] ? params_grad : c->Vector(0));
+    c->set_output(n + i, weighted[i] && wants_weights[i] ? lookups[i].indices : c->Vector(0));
+  }
+  return absl::OkStatus();
+}
+
+#define REGISTER_LOOKUP_OP(name, params_type)             \
+  REGISTER_OP(name)                                       \
+      .Input("params: N * " params_type)                  \
+      .Input("indices: N * Tindices")                     \
+      .Input("row_splits: N * int64")                     \
+      .Input("weights: N * Tweights")                     \
+      .Input("max_norm: N * double")                      \
+      .Attr("N: int >= 1")                                \
+      .Attr("T: {half, bfloat16, float, double}")         \
+      .Attr("Tindices: {int32, int64}")                   \
+      .Attr("Tweights: {float, double}")                  \
+      .Attr("combiner: list(string) = []")                \
+      .Attr("ragged: list(bool) = []")                    \
+      .Attr("weighted: list(bool) = []")                  \
+      .Attr("padded: list(bool) = []")                    \
+      .Attr("padding_index: list(int) = []")              \
+      .Attr("skip_out_of_range: list(bool) = []")
+
+// `argmax` is empty but under "max". There it has the shape of `output`, and holds the winning
+// positions in the flattened ids, or -1 for an empty bag.
+#define REGISTER_FORWARD_OP(name, params_type) \
+  REGISTER_LOOKUP_OP(name, params_type).Output("output: N * T").Output("argmax: N * int32")
+
+// One op gives both gradients, so that an update of the table cannot overtake the reading of it
+// for the weights' gradient. A gradient that is not wanted is empty; by default both are wanted.
+#define REGISTER_GRADIENT_OP(name, params_type)     \
+  REGISTER_LOOKUP_OP(name, params_type)             \
+      .Input("grad: N * T")                         \
+      .Input("argmax: N * int32")                   \
+      .Output("params_grad: N * T")                 \
+      .Output("weights_grad: N * Tweights")         \
+      .Attr("wants_params_grad: list(bool) = []")   \
+      .Attr("wants_weights_grad: list(bool) = []")
+
+REGISTER_FORWARD_OP("EmbeddingBag", "T").SetShapeFn(ForwardShapes<Source::kTensor>);
+
+REGISTER_FORWARD_OP("ResourceEmbeddingBag", "resource").SetShapeFn(ForwardShapes<Source::kVariable>);
+
+REGISTER_GRADIENT_OP("EmbeddingBagGrad", "T").SetShapeFn(GradientShapes<Source::kTensor>);
+
+// `params_grad` has a row for each of `rows`, which are unique and ascending.
+REGISTER_GRADIENT_OP("ResourceEmbeddingBagGrad", "resource")
+    .Output("rows: N * int64")
+    .SetShapeFn(GradientShapes<Source::kVariable>);
+
+}  // namespace
+}  // namespace tf_embeddingbag

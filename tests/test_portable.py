@@ -1,0 +1,90 @@
+"""The portable path: its numbers, and when it is taken."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tf_embeddingbag as eb
+from tests.problems import Problem, T, on_path
+
+
+@pytest.mark.parametrize("seed", range(1000, 1200))
+def test_random_lookups(seed):
+    Problem.random(seed).check("portable")
+
+
+@pytest.mark.parametrize("seed", range(2000, 2060))
+def test_random_lookups_under_xla(seed):
+    Problem.random(seed).check("xla")
+
+
+def op_types(function, *arguments):
+    graph = tf.function(function).get_concrete_function(*arguments).graph
+    return {op.type for op in graph.get_operations()}
+
+
+def test_only_the_scope_avoids_the_custom_ops():
+    def lookup(ids):
+        return eb.embedding_bag(ids, T)
+
+    ids = tf.sparse.from_dense([[1, 2]])
+    ours = {"EmbeddingBag", "SparseToBags"}
+    assert not ours & op_types(on_path("portable", lookup), ids)
+    assert ours <= op_types(lookup, ids)
+
+
+def test_a_table_on_another_device_takes_it():
+    def lookup(ids):
+        with tf.device("/GPU:0"):
+            return eb.embedding_bag(ids, tf.identity(T))
+
+    assert "EmbeddingBag" not in op_types(lookup, tf.constant([[1, 2]]))
+
+
+def test_padding_names_no_other_row_in_the_gradient():
+    table = tf.Variable(T)
+    with eb.portable(), tf.GradientTape() as tape:
+        output = eb.embedding_bag([[2, -1], [1, -1]], table, padding_index=-1)
+    assert set(tape.gradient(output, table).indices.numpy()) == {1, 2}
+
+
+@pytest.mark.parametrize("ragged", [False, True])
+def test_under_xla_a_bad_id_spoils_its_bag_alone(ragged):
+    ids = (tf.ragged.constant if ragged else tf.constant)([[0, 4], [0, 1], [-1, 1]])
+    output = on_path("xla", eb.embedding_bag)(ids, T)
+    np.testing.assert_array_equal(output, [[np.nan] * 2, [4, 6], [np.nan] * 2])
+
+
+@pytest.mark.parametrize(
+    ("ids", "weights"),
+    [
+        (tf.RaggedTensor.from_row_splits([0, 1, 3], [0, 1, 2], validate=False), None),
+        (tf.ragged.constant([[0], [1, 2]]), tf.ragged.constant([[1.0, 1.0], [1.0]])),
+        (tf.SparseTensor([[0, 0], [2, 0]], [1, 1], [2, 2]), None),
+        (tf.sparse.from_dense([[1, 0], [0, 1]]), tf.sparse.from_dense([[1.0, 0], [1, 0]])),
+    ],
+)
+def test_under_xla_malformed_bags_are_nan(ids, weights):
+    output = on_path("xla", eb.embedding_bag)(ids, T, weights)
+    assert output.shape == (2, 2)
+    assert np.isnan(output).all()
+
+
+def test_a_function_traced_in_the_scope_compiles_later():
+    inner = tf.function(lambda ids: eb.embedding_bag(ids, T))
+    with eb.portable():
+        concrete = inner.get_concrete_function(tf.TensorSpec([2, 2], tf.int32))
+    output = tf.function(lambda ids: concrete(ids), jit_compile=True)(tf.constant([[0, 1], [2, 3]]))
+    np.testing.assert_array_equal(output, [[4, 6], [12, 14]])
+
+
+def test_it_has_second_derivatives():
+    weights = tf.constant([[2.0, 3.0]])
+    table = tf.constant(T)
+    with eb.portable(), tf.GradientTape() as outer:
+        outer.watch(weights)
+        with tf.GradientTape() as inner:
+            inner.watch(table)
+            output = eb.embedding_bag([[0, 1]], table, weights)
+        penalty = tf.reduce_sum(inner.gradient(output, table) ** 2)
+    np.testing.assert_array_equal(outer.gradient(penalty, weights), [[8, 12]])

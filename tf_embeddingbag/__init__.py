@@ -1,0 +1,18 @@
+"""A fast EmbeddingBag for TensorFlow and Keras 3."""
+
+from tf_embeddingbag import layers
+from tf_embeddingbag._backend import portable
+from tf_embeddingbag._functions import embedding_bag, sparse_segment_combine
+from tf_embeddingbag._library import build_info
+from tf_embeddingbag.layers import EmbeddingBag
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "EmbeddingBag",
+    "build_info",
+    "embedding_bag",
+    "layers",
+    "portable",
+    "sparse_segment_combine",
+]

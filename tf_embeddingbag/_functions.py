@@ -1,0 +1,135 @@
+"""The public functions."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_embeddingbag import _native
+from tf_embeddingbag._backend import backend_for
+from tf_embeddingbag._bags import from_ordering, to_bags
+from tf_embeddingbag._checks import Check, asserting
+from tf_embeddingbag._inputs import AnyTensor, as_ids, as_table, as_weights
+from tf_embeddingbag._pooling import Pooling
+
+
+def embedding_bag(
+    indices: Any,
+    params: Any,
+    weights: Any = None,
+    combiner: str = "sum",
+    name: str | None = None,
+    *,
+    padding_index: int | None = None,
+    max_norm: float | None = None,
+    out_of_range: str = "error",
+) -> tf.Tensor | tf.RaggedTensor:
+    """Looks up bags of ids in a table, and pools each bag into one row.
+
+    >>> table = tf.constant([[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]])
+    >>> embedding_bag([[0, 2], [], [1]], table, combiner="mean").numpy().tolist()
+    [[3.0, 4.0], [0.0, 0.0], [3.0, 4.0]]
+
+    Args:
+        indices: Integer ids `[..., length]`: dense, ragged, sparse, or nested lists. The last axis
+            is pooled.
+        params: The table `[rows, width]`, of float16, bfloat16, float32 or float64. A variable's
+            gradient is `tf.IndexedSlices`; a tensor's is dense.
+        weights: A factor for each id, with the shape and form of `indices`.
+        combiner: `"sum"`, `"mean"` (divides by the sum of the weights), `"sqrtn"` (by the root of
+            the sum of their squares) or `"max"`. An empty bag or a zero divisor gives zeros.
+        name: A name scope for the ops.
+        padding_index: An id that counts nowhere and gets no gradient. It need not be a row.
+        max_norm: Rows longer than this are scaled down as they are read.
+        out_of_range: For an id outside the table, `"error"` or `"skip"` (treat it as padding).
+
+    Returns:
+        `[..., width]` in the type of `params`; ragged if an outer axis of `indices` is.
+
+    Raises:
+        tf.errors.InvalidArgumentError: An id is outside the table. Under XLA its bag is NaN.
+    """
+    pooling = Pooling.of(combiner, padding_index, max_norm, out_of_range)
+    with tf.name_scope(name or "embedding_bag"):
+        table = as_table(params, "params")
+        if table.shape.rank not in (2, None):
+            raise ValueError(f"params must be [rows, width], but has shape {table.shape}.")
+        backend = backend_for(table)
+        bags = to_bags(as_ids(indices), as_weights(weights, table), backend)
+        return bags.restore(_as_read(backend.pool(table, bags, pooling), params))
+
+
+def sparse_segment_combine(
+    data: Any,
+    indices: Any,
+    segment_ids: Any,
+    weights: Any = None,
+    combiner: str = "sum",
+    num_segments: int | tf.Tensor | None = None,
+) -> tf.Tensor:
+    """Pools the rows `data[indices[i]]` into the segments `segment_ids[i]`.
+
+    It is `tf.sparse.segment_sum` with weights, four combiners, and segment ids in any order.
+
+    >>> data = tf.constant([[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]])
+    >>> sparse_segment_combine(data, [0, 1, 2], [1, 0, 1]).numpy().tolist()
+    [[3.0, 4.0], [6.0, 8.0]]
+
+    Args:
+        data: A tensor or variable `[rows, ...]`, as `params` in `embedding_bag`.
+        indices: Integer rows of `data`, `[entries]`.
+        segment_ids: Integer segments, `[entries]`.
+        weights: A factor for each entry, `[entries]`.
+        combiner: As in `embedding_bag`.
+        num_segments: By default, the largest segment id plus one.
+
+    Returns:
+        `[num_segments, ...]` in the type of `data`, with zeros for an empty segment.
+    """
+    pooling = Pooling.of(combiner)
+    with tf.name_scope("sparse_segment_combine"):
+        table = as_table(data, "data")
+        if table.shape.rank == 0:
+            raise ValueError("data must have at least one axis, but is a scalar.")
+        indices = _vector(as_ids(indices), "indices")
+        segment_ids = _vector(as_ids(segment_ids, "segment_ids"), "segment_ids")
+        if weights is not None:
+            weights = _vector(as_weights(weights, table), "weights")
+        count = None if num_segments is None else _segment_count(num_segments)
+
+        backend = backend_for(table)
+        if backend is _native and not isinstance(table, tf.Variable):
+            pooled = _native.combine_segments(
+                table, indices, segment_ids, weights, pooling.combiner, count
+            )
+        else:
+            bags = from_ordering(backend.order_segments(segment_ids, count), indices, weights)
+            pooled = backend.pool(table, bags, pooling)
+            known_count = None if count is None else tf.get_static_value(count)
+            pooled.set_shape(tf.TensorShape([known_count]).concatenate(table.shape[1:]))
+        return _as_read(pooled, data)
+
+
+def _as_read(pooled: tf.Tensor, params: Any) -> tf.Tensor:
+    """Within a mixed-precision layer, a Keras variable reads as the layer's compute type."""
+    return tf.cast(pooled, params.dtype) if isinstance(params, keras.Variable) else pooled
+
+
+def _vector(tensor: AnyTensor, name: str) -> tf.Tensor:
+    if not isinstance(tensor, tf.Tensor) or tensor.shape.rank not in (1, None):
+        raise ValueError(
+            f"{name} must be a dense vector, not a {type(tensor).__name__} of shape {tensor.shape}."
+        )
+    return tensor
+
+
+def _segment_count(num_segments: int | tf.Tensor) -> tf.Tensor:
+    count = tf.cast(as_ids(num_segments, "num_segments"), tf.int64)
+    known = tf.get_static_value(count)
+    if count.shape.rank not in (0, None) or (known is not None and known < 0):
+        raise ValueError(f"num_segments must be a scalar, at least 0, not {num_segments}.")
+    if known is not None:
+        return tf.constant(known)
+    # The ops would take -1 as a request to infer it.
+    with asserting([Check(count >= 0, ["num_segments must be at least 0:", count])]):
+        return tf.identity(count)

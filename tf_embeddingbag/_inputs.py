@@ -1,0 +1,120 @@
+"""Turns what users pass as ids, weights and tables into TensorFlow values of the right type."""
+
+from typing import Any, TypeAlias
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_embeddingbag import _private_api
+
+AnyTensor: TypeAlias = tf.Tensor | tf.RaggedTensor | tf.SparseTensor
+Table: TypeAlias = tf.Tensor | tf.Variable
+
+TABLE_DTYPES = (tf.float32, tf.float64, tf.float16, tf.bfloat16)
+
+
+class IdTypeError(TypeError, NotImplementedError):
+    """Ids that are not integers.
+
+    A `keras.Sequential` without an `Input` tries its layers on a float32 one. On a
+    `NotImplementedError` it gives that up, and calls them on the real data.
+    """
+
+
+def check_id_dtype(dtype: tf.DType, name: str = "indices") -> None:
+    if dtype.is_integer:
+        return
+    message = f"{name} must be integers, not {dtype.name}."
+    if dtype.is_floating:
+        message += (
+            ' Pass dtype="int64" to keras.Input, or keep the ids as integers from their source. A'
+            " cast comes too late: float32 has already merged ids above 2^24."
+        )
+    elif dtype == tf.string:
+        message += " Map strings to ids with keras.layers.StringLookup or Hashing."
+    raise IdTypeError(message)
+
+
+def as_any_tensor(value: Any, dtype_hint: tf.DType | None = None) -> AnyTensor:
+    """Converts arrays and nested lists. Uneven lists become ragged."""
+    if isinstance(value, (tf.Tensor, tf.RaggedTensor, tf.SparseTensor)):
+        return value
+    if isinstance(value, keras.KerasTensor):
+        raise TypeError(
+            "A symbolic Keras tensor can only be passed to a layer, such as "
+            "tf_embeddingbag.layers.EmbeddingBag."
+        )
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        value = value.tolist()
+    if not isinstance(value, (list, tuple)):
+        return tf.convert_to_tensor(value)
+    try:
+        return tf.convert_to_tensor(value, dtype_hint=dtype_hint)
+    except (ValueError, tf.errors.InvalidArgumentError):
+        # Left to itself, tf.ragged.constant would round floats to 32 bits.
+        is_float = dtype_hint is not None and dtype_hint.is_floating
+        ragged = tf.ragged.constant(value, dtype=dtype_hint if is_float else None)
+    is_empty = isinstance(ragged, tf.RaggedTensor) and ragged.flat_values.shape[0] == 0
+    return tf.cast(ragged, dtype_hint) if is_empty and dtype_hint else ragged
+
+
+def as_ids(value: Any, name: str = "indices") -> AnyTensor:
+    """Returns int32 or int64 ids."""
+    ids = as_any_tensor(value, tf.int64)
+    check_id_dtype(ids.dtype, name)
+    return ids if ids.dtype in (tf.int32, tf.int64) else cast(ids, tf.int64)
+
+
+def as_weights(value: Any, table: Table) -> AnyTensor | None:
+    """Returns weights of the type in which the table is added up."""
+    if value is None:
+        return None
+    dtype = accumulator_dtype(table.dtype)
+    weights = as_any_tensor(value, dtype)
+    if not (weights.dtype.is_floating or weights.dtype.is_integer or weights.dtype.is_bool):
+        raise TypeError(f"weights must be real numbers, not {weights.dtype.name}.")
+    return cast(weights, dtype)
+
+
+def as_table(value: Any, name: str) -> Table:
+    """Returns a tensor, or a variable that can be read by its handle."""
+    if isinstance(value, keras.Variable):
+        with _private_api.AutocastScope(None):  # Mixed precision would cast the whole table.
+            value = value.value
+    if isinstance(value, tf.Variable) and _private_api.is_resource_variable(value):
+        table = _local_replica(value)
+    else:
+        table = tf.convert_to_tensor(value)
+    if table.dtype not in TABLE_DTYPES:
+        allowed = ", ".join(dtype.name for dtype in TABLE_DTYPES)
+        raise TypeError(f"{name} must be one of {allowed}, not {table.dtype.name}.")
+    return table
+
+
+def _local_replica(variable: tf.Variable) -> tf.Variable:
+    """A mirrored variable has no handle outside a replica, where `fit` calls a model once."""
+    if isinstance(variable, tf.distribute.DistributedValues) and (
+        tf.distribute.in_cross_replica_context() or not tf.distribute.has_strategy()
+    ):
+        return variable.distribute_strategy.experimental_local_results(variable)[0]
+    return variable
+
+
+def accumulator_dtype(dtype: tf.DType) -> tf.DType:
+    return tf.float64 if dtype == tf.float64 else tf.float32
+
+
+def cast(tensor: AnyTensor, dtype: tf.DType) -> AnyTensor:
+    """As `tf.cast`, which loses the static shape of a `SparseTensor`."""
+    if tensor.dtype == dtype:
+        return tensor
+    if isinstance(tensor, tf.SparseTensor):
+        return with_values(tensor, tf.cast(tensor.values, dtype))
+    return tf.cast(tensor, dtype)
+
+
+def with_values(sparse: tf.SparseTensor, values: tf.Tensor) -> tf.SparseTensor:
+    result = sparse.with_values(values)
+    result.set_shape(sparse.shape)
+    return result

@@ -1,0 +1,135 @@
+"""Calls the compiled ops, and registers their gradients."""
+
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from tf_embeddingbag import _private_api
+from tf_embeddingbag._bags import Bags, Ordering, from_ordering
+from tf_embeddingbag._checks import asserting
+from tf_embeddingbag._inputs import Table
+from tf_embeddingbag._library import ops
+from tf_embeddingbag._pooling import Pooling
+
+# The input lists of the lookup ops, in order, and the attributes that their gradients repeat.
+_INPUTS = ("params", "indices", "row_splits", "weights", "max_norm")
+_ATTRIBUTES = ("combiner", "ragged", "weighted", "padded", "padding_index", "skip_out_of_range")
+
+# Otherwise `tf.function` would run the lookups of one variable one after another.
+_private_api.register_read_only_resource_op("ResourceEmbeddingBag")
+_private_api.register_read_only_resource_op("ResourceEmbeddingBagGrad")
+
+
+def pool(table: Table, bags: Bags, pooling: Pooling) -> tf.Tensor:
+    arguments = _lookup_arguments(bags, pooling)
+    with asserting(bags.checks):
+        if not isinstance(table, tf.Variable):
+            return ops.embedding_bag([table], **arguments).output[0]
+        _private_api.variable_accessed(table)  # Or a tape would not watch it.
+        return ops.resource_embedding_bag([table.handle], T=table.dtype, **arguments).output[0]
+
+
+def combine_segments(
+    data: tf.Tensor,
+    indices: tf.Tensor,
+    segment_ids: tf.Tensor,
+    weights: tf.Tensor | None,
+    combiner: str,
+    num_segments: tf.Tensor | None,
+) -> tf.Tensor:
+    return ops.sparse_segment_combine(
+        data,
+        indices,
+        segment_ids,
+        0.0 if weights is None else weights,
+        -1 if num_segments is None else num_segments,
+        combiner=combiner,
+        weighted=weights is not None,
+    ).output
+
+
+def order_sparse(indices: tf.Tensor, dense_shape: tf.Tensor) -> Ordering:
+    return Ordering(*ops.sparse_to_bags(indices, dense_shape))
+
+
+def order_segments(segment_ids: tf.Tensor, num_segments: tf.Tensor | None) -> Ordering:
+    return Ordering(*ops.segments_to_bags(segment_ids, -1 if num_segments is None else num_segments))
+
+
+def _lookup_arguments(bags: Bags, pooling: Pooling) -> dict[str, list[Any]]:
+    return {
+        "indices": [bags.ids],
+        "row_splits": [0 if bags.row_splits is None else bags.row_splits],
+        "weights": [0.0 if bags.weights is None else bags.weights],
+        "max_norm": [math.inf if pooling.max_norm is None else pooling.max_norm],
+        "combiner": [pooling.combiner],
+        "ragged": [bags.row_splits is not None],
+        "weighted": [bags.weights is not None],
+        "padded": [pooling.padding_index is not None],
+        "padding_index": [pooling.padding_index or 0],
+        "skip_out_of_range": [pooling.out_of_range == "skip"],
+    }
+
+
+def _lookup_gradient(op: tf.Operation, *upstream: tf.Tensor) -> list[Any]:
+    count = len(op.outputs) // 2
+    inputs = {name: list(op.inputs[i * count : (i + 1) * count]) for i, name in enumerate(_INPUTS)}
+    attributes = {name: op.get_attr(name) or [] for name in _ATTRIBUTES}
+    unwanted = _private_api.unwanted_inputs(op)
+    weighted = attributes["weighted"] or [False] * count
+    first_weights = _INPUTS.index("weights") * count
+    wants_params = [i not in unwanted for i in range(count)]
+    wants_weights = [weighted[i] and first_weights + i not in unwanted for i in range(count)]
+
+    by_handle = inputs["params"][0].dtype == tf.resource
+    result = (ops.resource_embedding_bag_grad if by_handle else ops.embedding_bag_grad)(
+        **inputs,
+        **attributes,
+        grad=[tf.convert_to_tensor(gradient) for gradient in upstream[:count]],
+        argmax=list(op.outputs[count:]),
+        wants_params_grad=wants_params,
+        wants_weights_grad=wants_weights,
+    )
+
+    gradients: list[Any] = [None] * len(op.inputs)
+    for i, params in enumerate(inputs["params"]):
+        if wants_params[i]:
+            gradients[i] = result.params_grad[i]
+            if by_handle:
+                shape = _private_api.variable_shape(params)
+                gradients[i] = tf.IndexedSlices(gradients[i], result.rows[i], shape)
+        if wants_weights[i]:
+            gradients[first_weights + i] = result.weights_grad[i]
+    return gradients
+
+
+def _segment_gradient(op: tf.Operation, upstream: tf.Tensor, _: tf.Tensor) -> list[Any]:
+    """The gradient of an `EmbeddingBag` on the same entries, put into bags."""
+    data, indices, segment_ids, weights, num_segments = op.inputs
+    unwanted = _private_api.unwanted_inputs(op)
+    weighted = op.get_attr("weighted")
+    wants_data, wants_weights = 0 not in unwanted, weighted and 3 not in unwanted
+    ordering = order_segments(segment_ids, num_segments)
+    bags = from_ordering(ordering, indices, weights if weighted else None)
+    result = ops.embedding_bag_grad(
+        [data],
+        **_lookup_arguments(bags, Pooling(tf.compat.as_str(op.get_attr("combiner")))),
+        grad=[tf.convert_to_tensor(upstream)],
+        argmax=[op.outputs[1]],
+        wants_params_grad=[wants_data],
+        wants_weights_grad=[wants_weights],
+    )
+    weights_gradient = None
+    if wants_weights:
+        weights_gradient = tf.scatter_nd(
+            ordering.order[:, None], result.weights_grad[0], tf.shape(weights, tf.int64)
+        )
+    return [result.params_grad[0] if wants_data else None, None, None, weights_gradient, None]
+
+
+tf.RegisterGradient("EmbeddingBag")(_lookup_gradient)
+tf.RegisterGradient("ResourceEmbeddingBag")(_lookup_gradient)
+tf.RegisterGradient("SparseSegmentCombine")(_segment_gradient)
+tf.no_gradient("SegmentsToBags")
+tf.no_gradient("SparseToBags")

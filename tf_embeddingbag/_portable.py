@@ -1,0 +1,194 @@
+"""The same lookups in stock TensorFlow ops, with no shape that depends on the values of ids.
+
+XLA cannot raise, so besides being asserted, a bad id makes its bag NaN, and any other failed check
+makes every bag NaN.
+"""
+
+import functools
+import math
+
+import tensorflow as tf
+
+from tf_embeddingbag._bags import Bags, Ordering, with_dense_gradient
+from tf_embeddingbag._checks import Check, asserting, same_shape
+from tf_embeddingbag._inputs import Table, accumulator_dtype
+from tf_embeddingbag._pooling import Pooling
+
+
+class _DenseLayout:
+    """Bags along the last axis of the ids. Values have one more axis, for columns."""
+
+    checks: tuple[Check, ...] = ()
+
+    def __init__(self, ids: tf.Tensor) -> None:
+        self.positions = tf.range(tf.shape(ids)[-1])[:, None]
+
+    def sum(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(values, axis=-2)
+
+    def max(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_max(values, axis=-2)
+
+    def spread(self, per_bag: tf.Tensor) -> tf.Tensor:
+        return tf.expand_dims(per_bag, axis=-2)
+
+
+class _RaggedLayout:
+    """Bags between row splits."""
+
+    def __init__(self, ids: tf.Tensor, row_splits: tf.Tensor) -> None:
+        size = tf.size(ids, tf.int64)
+        in_order = tf.reduce_all(row_splits[:-1] <= row_splits[1:])
+        holds = in_order & tf.equal(row_splits[0], 0) & tf.equal(row_splits[-1], size)
+        message = ["row_splits must rise from 0 to the number of ids.", row_splits, size]
+        self.checks: tuple[Check, ...] = (Check(holds, message),)
+        self.positions = tf.range(tf.size(ids))[:, None]
+        self._count = tf.size(row_splits) - 1
+        starts = _histogram(tf.clip_by_value(row_splits[1:-1], 0, size), size + 1)
+        self._bag_of = tf.cumsum(starts)[:-1]
+
+    def sum(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.math.unsorted_segment_sum(values, self._bag_of, self._count)
+
+    def max(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.math.unsorted_segment_max(values, self._bag_of, self._count)
+
+    def spread(self, per_bag: tf.Tensor) -> tf.Tensor:
+        return tf.gather(per_bag, self._bag_of)
+
+
+_Layout = _DenseLayout | _RaggedLayout
+
+
+def pool(table: Table, bags: Bags, pooling: Pooling) -> tf.Tensor:
+    dtype = accumulator_dtype(table.dtype)
+    ids = tf.cast(bags.ids, tf.int64)
+    layout = _DenseLayout(ids) if bags.row_splits is None else _RaggedLayout(ids, bags.row_splits)
+    checks = bags.checks + layout.checks
+    if bags.weights is not None:
+        checks += same_shape(bags.weights, ids, "weights must have the shape of indices.")
+    kept, bad, id_checks = _classify(ids, tf.shape(table, tf.int64)[0], pooling)
+
+    with asserting(checks + id_checks):
+        # From here on, whatever belongs to an entry has an axis for columns.
+        kept, bad = kept[..., None], bad[..., None]
+        weights = tf.ones_like(ids, dtype) if bags.weights is None else bags.weights
+        weights = _only(kept, weights[..., None])
+        divisor = None
+        if pooling.combiner in ("mean", "sqrtn"):
+            total = layout.sum(weights if pooling.combiner == "mean" else tf.square(weights))
+            is_zero = tf.equal(total, 0)
+            kept &= ~layout.spread(is_zero)
+            total = tf.where(is_zero, tf.ones_like(total), total)
+            divisor = total if pooling.combiner == "mean" else tf.sqrt(total)
+
+        rows = _only(kept, _gather(table, ids, kept[..., 0]))
+        if pooling.max_norm is not None:
+            rows = _clip(rows, pooling.max_norm)
+        if pooling.combiner == "max":
+            wins = _winners(tf.stop_gradient(rows * weights), kept, layout)
+            # Selected apart, so that an infinite loser cannot spoil a gradient.
+            pooled = layout.sum(_only(wins, rows)) * layout.sum(_only(wins, weights))
+        else:
+            pooled = layout.sum(rows * _only(kept, weights))
+        if divisor is not None:
+            pooled /= divisor
+
+        sound = tf.equal(layout.sum(tf.cast(bad, tf.int32)), 0)
+        sound = functools.reduce(tf.logical_and, (check.holds for check in checks), sound)
+        pooled = tf.cast(tf.where(sound, pooled, tf.constant(math.nan, dtype)), table.dtype)
+    if table.shape.rank == 2:
+        return pooled
+    return tf.reshape(pooled, tf.concat([tf.shape(pooled)[:-1], tf.shape(table)[1:]], axis=0))
+
+
+def order_segments(segment_ids: tf.Tensor, num_segments: tf.Tensor | None) -> Ordering:
+    segment_ids = tf.cast(segment_ids, tf.int64)
+    if num_segments is None:
+        num_segments = tf.maximum(tf.reduce_max(segment_ids), -1) + 1
+    inside = (segment_ids >= 0) & (segment_ids < num_segments)
+    message = ["segment_ids must be at least 0 and below num_segments:", num_segments]
+    return _order(segment_ids, inside, num_segments, message, tf.range(tf.size(segment_ids)))
+
+
+def order_sparse(indices: tf.Tensor, dense_shape: tf.Tensor) -> Ordering:
+    strides = tf.math.cumprod(dense_shape[:-1], exclusive=True, reverse=True)
+    bag_of = tf.reduce_sum(indices[:, :-1] * strides, axis=1)
+    inside = tf.reduce_all((indices >= 0) & (indices < dense_shape), axis=1)
+    message = ["The SparseTensor has an entry outside its dense_shape:", dense_shape]
+    by_last_axis = tf.argsort(indices[:, -1], stable=True)
+    return _order(bag_of, inside, tf.reduce_prod(dense_shape[:-1]), message, by_last_axis)
+
+
+def _order(
+    bag_of: tf.Tensor, inside: tf.Tensor, count: tf.Tensor, message: list[object], ties: tf.Tensor
+) -> Ordering:
+    """Sorts entries by bag, and within a bag in the order `ties`."""
+    order = tf.gather(ties, tf.argsort(tf.gather(bag_of, ties), stable=True))
+    row_splits = tf.cumsum(_histogram(_only(inside, bag_of + 1), count + 1))
+    return Ordering(row_splits, tf.cast(order, tf.int64), (Check(tf.reduce_all(inside), message),))
+
+
+def _classify(
+    ids: tf.Tensor, rows: tf.Tensor, pooling: Pooling
+) -> tuple[tf.Tensor, tf.Tensor, tuple[Check, ...]]:
+    """Returns which ids name a row, which are errors, and a check that none is."""
+    kept = (ids >= 0) & (ids < rows)
+    bad = ~kept
+    if pooling.padding_index is not None:
+        counts = tf.not_equal(ids, pooling.padding_index)
+        kept, bad = kept & counts, bad & counts
+    if pooling.out_of_range == "skip":
+        return kept, tf.zeros_like(bad), ()
+    # One more element, so that there is something to report on even without ids.
+    first = tf.argmax(tf.pad(tf.cast(tf.reshape(bad, [-1]), tf.int32), [[0, 1]]))
+    culprit = tf.gather(tf.pad(tf.reshape(ids, [-1]), [[0, 1]]), first)
+    message = ["An id is outside the table. Its flat position, the id, the rows:", first, culprit, rows]
+    return kept, bad, (Check(~tf.reduce_any(bad), message),)
+
+
+def _gather(table: Table, ids: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
+    """The flattened row of each kept id, and any row for the others."""
+    dtype = accumulator_dtype(table.dtype)
+    width = tf.reduce_prod(tf.shape(table)[1:])
+    if table.shape[:1].is_fully_defined() and table.shape[0] == 0:
+        table = tf.concat([table, tf.zeros([1, *table.shape[1:]], table.dtype)], axis=0)
+    if not isinstance(table, tf.Variable):
+        table = with_dense_gradient(tf.cast(table, dtype))
+    # A row that the batch uses anyway: a lazy optimizer moves each row that a gradient names.
+    stand_in = tf.maximum(tf.reduce_max(_only(kept, ids)), 0)
+    rows = tf.cast(tf.gather(table, tf.where(kept, ids, stand_in)), dtype)
+    if table.shape.rank == 2:
+        return rows
+    return tf.reshape(rows, tf.concat([tf.shape(ids), [width]], axis=0))
+
+
+def _clip(rows: tf.Tensor, max_norm: float) -> tf.Tensor:
+    limit = tf.constant(max_norm, rows.dtype)
+    squared_norm = tf.reduce_sum(tf.square(rows), axis=-1, keepdims=True)
+    within = tf.sqrt(tf.stop_gradient(squared_norm)) <= limit
+    # The root's gradient at a row of zeros would be NaN.
+    norm = tf.sqrt(tf.where(within, tf.ones_like(squared_norm), squared_norm))
+    return rows * tf.where(within, tf.ones_like(norm), limit / norm)
+
+
+def _winners(values: tf.Tensor, kept: tf.Tensor, layout: _Layout) -> tf.Tensor:
+    """In each bag and column, marks the first NaN, or else the first of the largest values."""
+    # unsorted_segment_max never returns less than the lowest finite number, so the tiers below
+    # and above the finite numbers are told apart first.
+    is_nan = tf.math.is_nan(values)
+    tier = _only(kept, 1 + tf.cast(values > -math.inf, tf.int32) + 2 * tf.cast(is_nan, tf.int32))
+    contends = kept & tf.equal(tier, layout.spread(layout.max(tier)))
+    numbers = tf.where(contends & ~is_nan, values, tf.constant(-math.inf, values.dtype))
+    best = contends & (tf.not_equal(tier, 2) | tf.equal(values, layout.spread(layout.max(numbers))))
+    earliness = tf.where(best, -layout.positions, tf.int32.min)
+    return best & tf.equal(earliness, layout.spread(layout.max(earliness)))
+
+
+def _histogram(values: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    return tf.math.unsorted_segment_sum(tf.ones_like(values), values, size)
+
+
+def _only(where: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """Zeroes the other values. A product would let NaN and infinity through."""
+    return tf.where(where, values, tf.zeros([], values.dtype))

@@ -1,0 +1,42 @@
+"""Everything that the package takes from the private parts of TensorFlow and Keras."""
+
+from typing import Any
+
+import tensorflow as tf
+from keras.src.backend.common import AutocastScope
+from tensorflow.python.framework.auto_control_deps_utils import register_read_only_resource_op
+from tensorflow.python.ops import resource_variable_ops
+from tensorflow.python.ops.resource_variable_ops import is_resource_variable, variable_accessed
+
+__all__ = [
+    "AutocastScope",
+    "accept_python_inputs",
+    "is_resource_variable",
+    "is_tracing_for_xla",
+    "register_read_only_resource_op",
+    "unwanted_inputs",
+    "variable_accessed",
+    "variable_shape",
+]
+
+
+def is_tracing_for_xla() -> bool:
+    return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def variable_shape(handle: tf.Tensor) -> tf.Tensor:
+    """int32 wherever it fits: the gradient of `tf.cond` accepts no other `dense_shape`."""
+    contents = resource_variable_ops.get_eager_safe_handle_data(handle).shape_and_type
+    is_huge = any(dim.size > tf.int32.max for content in contents for dim in content.shape.dim)
+    return resource_variable_ops.variable_shape(handle, tf.int64 if is_huge else tf.int32)
+
+
+def unwanted_inputs(op: tf.Operation) -> set[int]:
+    """The inputs of `op` whose gradient a tape does not need. `tf.gradients` does not tell."""
+    return set(getattr(op, "skip_input_indices", None) or ())
+
+
+def accept_python_inputs(layer: Any) -> None:
+    """Lets nested lists reach `call` whole. Keras would refuse them, or convert each number."""
+    layer._allow_non_tensor_positional_args = True
+    layer._convert_input_args = False

@@ -1,0 +1,193 @@
+"""The EmbeddingBag layer."""
+
+import numbers
+import warnings
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_embeddingbag import _private_api
+from tf_embeddingbag._backend import portable_is_requested
+from tf_embeddingbag._functions import embedding_bag
+from tf_embeddingbag._inputs import AnyTensor, as_ids, as_table, as_weights, check_id_dtype
+from tf_embeddingbag._pooling import Pooling
+from tf_embeddingbag.layers import _ids
+
+
+@keras.saving.register_keras_serializable(package="tf_embeddingbag")
+class EmbeddingBag(keras.layers.Layer):
+    """A trainable table that pools each bag of ids into one vector.
+
+    >>> layer = EmbeddingBag(input_dim=1000, output_dim=16, combiner="mean")
+    >>> layer(tf.ragged.constant([[3, 14, 15], [], [92]])).shape
+    TensorShape([3, 16])
+
+    Args:
+        input_dim: The number of rows. Ids are in `[0, input_dim)`.
+        output_dim: The width of a row.
+        embeddings_initializer: For the table.
+        embeddings_regularizer: For the table. It makes the gradient dense.
+        embeddings_constraint: For the table.
+        mask_zero: Accepted for TensorFlow Addons' sake, and as there it changes no number. To leave
+            id 0 out, pass `padding_index=0`.
+        combiner: As in `embedding_bag`; so are `padding_index`, `max_norm` and `out_of_range`.
+
+    Call arguments:
+        indices: Integer ids `[batch, ..., length]`: dense, ragged, sparse, or nested lists. Ids
+            that a Keras mask hides count nowhere.
+        weights: A factor for each id, with the shape and form of `indices`.
+        pool: If true, the result is `[batch, ..., output_dim]`. If false, each id keeps its own
+            vector, with zeros for padding: `[batch, ..., length, output_dim]`.
+    """
+
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int,
+        embeddings_initializer: Any = "uniform",
+        embeddings_regularizer: Any = None,
+        embeddings_constraint: Any = None,
+        mask_zero: bool = False,
+        combiner: str = "sum",
+        *,
+        padding_index: int | None = None,
+        max_norm: float | None = None,
+        out_of_range: str = "error",
+        **kwargs: Any,
+    ) -> None:
+        # Autocasting would round the weights of ids to 16 bits, in which 70000 is infinite.
+        super().__init__(**{**kwargs, "autocast": False})
+        _private_api.accept_python_inputs(self)
+        self.input_dim = _positive("input_dim", input_dim)
+        self.output_dim = _positive("output_dim", output_dim)
+        self.embeddings_initializer = keras.initializers.get(embeddings_initializer)
+        self.embeddings_regularizer = keras.regularizers.get(embeddings_regularizer)
+        self.embeddings_constraint = keras.constraints.get(embeddings_constraint)
+        self.mask_zero = mask_zero
+        pooling = Pooling.of(combiner, padding_index, max_norm, out_of_range)
+        self.combiner = pooling.combiner
+        self.padding_index = pooling.padding_index
+        self.max_norm = pooling.max_norm
+        self.out_of_range = pooling.out_of_range
+        self.supports_masking = True
+        self._id_count_varies = False
+        if mask_zero and self.padding_index != 0:
+            warnings.warn(
+                "mask_zero=True does not leave id 0 out: as in TensorFlow Addons, row 0 is pooled "
+                "like any other. Pass padding_index=0 to leave it out.",
+                stacklevel=2,
+            )
+
+    @property
+    def supports_jit(self) -> bool:
+        """False for ragged or sparse ids: XLA would compile anew for each number of ids."""
+        return self._allows_jit and (not self._id_count_varies or portable_is_requested())
+
+    @supports_jit.setter
+    def supports_jit(self, value: bool) -> None:
+        self._allows_jit = value
+
+    def build(self, input_shape: Any = None) -> None:
+        if self.built:
+            return
+        self.embeddings = self.add_weight(
+            name="embeddings",
+            shape=(self.input_dim, self.output_dim),
+            initializer=self.embeddings_initializer,
+            regularizer=self.embeddings_regularizer,
+            constraint=self.embeddings_constraint,
+            autocast=False,  # Or mixed precision would cast the whole table at every step.
+        )
+
+    def call(
+        self,
+        indices: Any,
+        weights: Any = None,
+        pool: bool = True,
+        mask: Any = None,
+        indices_mask: Any = None,  # Keras's name for the mask when `weights` is a tensor too.
+    ) -> AnyTensor:
+        ids = as_ids(indices)
+        _check_rank(ids.shape, pool)
+        self._note_form(ids)
+        weights = as_weights(weights, as_table(self.embeddings, "embeddings"))
+
+        padding_index = self.padding_index
+        for given in (mask, indices_mask):
+            if (keep := _ids.as_mask(given)) is not None:
+                padding_index = _ids.FALLBACK_PADDING if padding_index is None else padding_index
+                ids = _ids.apply_mask(ids, keep, padding_index)
+        if not pool:
+            ids = _ids.as_single_bags(ids)
+            weights = None if weights is None else _ids.as_single_bags(weights)
+
+        pooled = embedding_bag(
+            ids,
+            self.embeddings,
+            weights,
+            self.combiner if pool else "sum",
+            padding_index=padding_index,
+            max_norm=self.max_norm,
+            out_of_range=self.out_of_range,
+        )
+        return tf.cast(pooled, self.compute_dtype)
+
+    def compute_output_shape(self, input_shape: Any, pool: bool = True) -> tuple[int | None, ...]:
+        return (*(input_shape[:-1] if pool else input_shape), self.output_dim)
+
+    def compute_output_spec(
+        self, indices: Any, weights: Any = None, pool: bool = True, **masks: Any
+    ) -> keras.KerasTensor:
+        """Written out, because Keras would trace `call` on a dense stand-in for ragged ids."""
+        if not isinstance(indices, keras.KerasTensor):
+            indices = as_ids(indices)
+        check_id_dtype(tf.as_dtype(indices.dtype))
+        _check_rank(tf.TensorShape(indices.shape), pool)
+        is_ragged = getattr(indices, "ragged", False)
+        self._id_count_varies |= is_ragged or getattr(indices, "sparse", False)
+        shape = self.compute_output_shape(tuple(indices.shape), pool)
+        return keras.KerasTensor(shape, self.compute_dtype, ragged=is_ragged and None in shape[1:])
+
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
+        """The mask ends here, with the axis that it described."""
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "input_dim": self.input_dim,
+            "output_dim": self.output_dim,
+            "embeddings_initializer": keras.initializers.serialize(self.embeddings_initializer),
+            "embeddings_regularizer": keras.regularizers.serialize(self.embeddings_regularizer),
+            "embeddings_constraint": keras.constraints.serialize(self.embeddings_constraint),
+            "mask_zero": self.mask_zero,
+            "combiner": self.combiner,
+            "padding_index": self.padding_index,
+            "max_norm": self.max_norm,
+            "out_of_range": self.out_of_range,
+        }
+
+    def _note_form(self, ids: AnyTensor) -> None:
+        self._id_count_varies |= not isinstance(ids, tf.Tensor)
+        filler = _ids.was_padded_with(ids)
+        if filler is not None and 0 <= filler < self.input_dim and filler != self.padding_index:
+            warnings.warn(
+                f"The ids of layer {self.name!r} were sparse, and were padded with id {filler}, "
+                "which is pooled like any other. Keras does that unless the keras.Input has "
+                f"sparse=True. If the padding is meant, pass padding_index={filler}.",
+                stacklevel=2,
+            )
+
+
+def _positive(name: str, value: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) <= 0:
+        raise ValueError(f"{name} must be a positive integer, not {value!r}.")
+    return int(value)
+
+
+def _check_rank(shape: tf.TensorShape, pool: bool) -> None:
+    if pool and shape.rank is not None and shape.rank < 2:
+        raise ValueError(
+            f"indices must be [batch, ..., length], but has shape {shape}: pooling it would merge "
+            "the whole batch. For one id in each example, pass ids[:, None] or pool=False."
+        )

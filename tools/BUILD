@@ -1,0 +1,1 @@
+# Build support: see docs/contributing.md.

@@ -1,0 +1,46 @@
+"""Runs Bazel, and copies what the package loads into its lib/ directory."""
+
+import filecmp
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tools import configure
+
+TARGET = "//:runtime"
+
+
+def build(bazel: list[str], flags: list[str], destination: Path) -> None:
+    def ask(*command: str) -> list[str]:
+        quiet = ["--noshow_progress", "--ui_event_filters=-info"]
+        line = [*bazel, *command, *flags, *quiet]
+        return subprocess.check_output(line, cwd=configure.ROOT, text=True).splitlines()
+
+    if subprocess.run([*bazel, "build", TARGET, *flags], cwd=configure.ROOT).returncode != 0:
+        raise SystemExit("The Bazel build failed: see its messages above.")
+    execution_root = Path(ask("info", "execution_root")[0])
+    destination.mkdir(parents=True, exist_ok=True)
+    for name in ask("cquery", "--output=files", TARGET):
+        # Source files of other repositories are linked into the execution root only when compiled.
+        source = (execution_root.parent.parent if name.startswith("external/") else execution_root) / name
+        copy = destination / source.name
+        if not copy.exists() or not filecmp.cmp(source, copy, shallow=False):
+            copy.unlink(missing_ok=True)  # Writing into a loaded library would crash its process.
+            shutil.copyfile(source, copy)
+
+
+def build_in_isolation(destination: Path) -> None:
+    """Builds for the running interpreter, and leaves the checkout's own configuration alone."""
+    flags = [*configure.bazel_flags(os.environ.get("HIGHWAY")), "--symlink_prefix=/"]
+    with tempfile.TemporaryDirectory() as output_base:
+        bazel = [*configure.find_bazel(os.environ.get("BAZEL")), f"--output_base={output_base}"]
+        try:
+            build(bazel, flags, destination)
+        finally:
+            subprocess.run([*bazel, "shutdown"], cwd=configure.ROOT)
+
+
+if __name__ == "__main__":
+    build([str(configure.ROOT / ".tools/bazel")], [], configure.ROOT / "tf_embeddingbag/lib")

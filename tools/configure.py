@@ -1,0 +1,93 @@
+"""Finds TensorFlow, Highway and Bazel, and records them for `bazel build`."""
+
+import argparse
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from tools import conda
+
+ROOT = Path(__file__).resolve().parent.parent
+BAZEL_VERSION = (ROOT / ".bazelversion").read_text().strip()
+HIGHWAY_VERSION = "1.4.0"
+
+
+def find_bazel(own: str | None) -> list[str]:
+    """Returns the command that starts Bazel."""
+    if own:
+        if path := shutil.which(own):
+            return [os.path.abspath(path)]
+        raise SystemExit(f"{own} is not an executable. Name Bazel {BAZEL_VERSION}, or nothing.")
+    prefix = conda.install("bazel", BAZEL_VERSION)
+    # conda-forge's launcher script splits arguments at spaces, so it is bypassed. Bazel's helper
+    # programs find their shared libraries only under this output root.
+    return [
+        str(prefix / "bin/bazel-real"),
+        f"--output_user_root={prefix / 'share/bazel'}",
+        f"--server_javabase={prefix / 'lib/jvm'}",
+    ]
+
+
+def find_highway(own: str | None) -> dict[str, str]:
+    prefix = Path(own).absolute() if own else conda.install("libhwy", HIGHWAY_VERSION)
+    libraries = [*prefix.glob("lib*/libhwy.so.1"), *prefix.glob("lib/*/libhwy.so.1")]
+    if not libraries or not (prefix / "include/hwy/highway.h").exists():
+        raise SystemExit(f"{prefix} must hold Highway's include/hwy and lib/libhwy.so.1.")
+    return {"EB_HWY_INCLUDE": str(prefix / "include/hwy"), "EB_HWY_LIBRARY": str(libraries[0])}
+
+
+def find_tensorflow() -> dict[str, str]:
+    try:
+        import tensorflow as tf
+    except ModuleNotFoundError as error:
+        raise SystemExit(
+            f"{sys.executable} cannot import TensorFlow ({error}). Run `pip install tensorflow`, "
+            "or set PYTHON to an interpreter that has it."
+        ) from error
+    defines = [flag[2:] for flag in tf.sysconfig.get_compile_flags() if flag.startswith("-D")]
+    return {
+        "EB_TF_VERSION": tf.__version__,
+        "EB_TF_INCLUDE": tf.sysconfig.get_include(),
+        "EB_TF_LIBRARY": os.path.join(tf.sysconfig.get_lib(), "libtensorflow_framework.so.2"),
+        "EB_TF_DEFINES": ",".join(defines),
+    }
+
+
+def bazel_flags(own_highway: str | None) -> list[str]:
+    """Returns the flags that tell tools/repositories.bzl where the dependencies are."""
+    if not shutil.which(os.environ.get("CC", "g++")):
+        raise SystemExit("No C++ compiler was found. Install g++, or set CC to another compiler.")
+    settings = find_tensorflow() | find_highway(own_highway)
+    return [f"--repo_env={name}={value}" for name, value in settings.items()]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./configure.sh", description=__doc__)
+    parser.add_argument(
+        "--bazel",
+        default=os.environ.get("BAZEL"),
+        help=f"your own Bazel (default: $BAZEL, or {BAZEL_VERSION} from conda-forge)",
+    )
+    parser.add_argument(
+        "--highway",
+        default=os.environ.get("HIGHWAY"),
+        help=f"your own Highway's prefix (default: $HIGHWAY, or {HIGHWAY_VERSION} from conda-forge)",
+    )
+    arguments = parser.parse_args()
+
+    flags = bazel_flags(arguments.highway)
+    launcher = ROOT / ".tools/bazel"
+    command = find_bazel(arguments.bazel)
+    if command != [str(launcher)]:
+        launcher.parent.mkdir(exist_ok=True)
+        launcher.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+        launcher.chmod(0o755)
+    lines = [f"common {shlex.quote(flag)}\n" for flag in flags]
+    (ROOT / ".bazelrc.configured").write_text("".join(lines))
+    print("Configured. Build with `bazel build //...`; .tools/bazel is a Bazel that works.")
+
+
+if __name__ == "__main__":
+    main()
