@@ -38,7 +38,7 @@ class Job {
       } catch (const std::bad_alloc&) {
         out_of_memory_ = true;
       }
-      if ((done_ += end - begin) == tasks_) finished_.Notify();
+      if (done_.fetch_add(end - begin) == tasks_ - (end - begin)) finished_.Notify();
     }
   }
 
@@ -77,7 +77,8 @@ class IntraOpThreads final : public cpu::Threads {
       return;
     }
     const auto job = std::make_shared<Job>(tasks, threads, task);
-    for (int helper = 1; helper < threads; ++helper) pool_.workers->Schedule([job] { job->Work(); });
+    for (int helper = 1; helper < threads; ++helper)
+      pool_.workers->Schedule([job] { job->Work(); });
     job->Work();
     job->Wait();
   }
@@ -94,7 +95,7 @@ void CpuOp::Compute(tf::OpKernelContext* context) {
   try {
     OP_REQUIRES_OK(context, Run(context, IntraOpThreads(context)));
   } catch (const std::bad_alloc&) {
-    context->SetStatus(absl::ResourceExhaustedError("Out of host memory for scratch space."));
+    context->SetStatus(absl::ResourceExhaustedError("Out of host memory."));
   }
 }
 

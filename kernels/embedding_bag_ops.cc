@@ -1,7 +1,7 @@
 // EmbeddingBag and EmbeddingBagGrad, for tensors and for variables.
 
-#include <algorithm>
 #include <cstdint>
+#include <new>
 #include <string>
 #include <vector>
 
@@ -32,7 +32,8 @@ class LookupOp : public CpuOp {
     OP_REQUIRES_OK(context, context->GetAttr("T", &dtype_));
     OP_REQUIRES_VALUE(ragged_, context, PerTable(context, "ragged", false));
     OP_REQUIRES_VALUE(weighted_, context, PerTable(context, "weighted", false));
-    OP_REQUIRES_VALUE(const auto combiners, context, PerTable<std::string>(context, "combiner", "sum"));
+    OP_REQUIRES_VALUE(const auto combiners, context,
+                      PerTable<std::string>(context, "combiner", "sum"));
     OP_REQUIRES_VALUE(const auto padded, context, PerTable(context, "padded", false));
     OP_REQUIRES_VALUE(const auto padding, context, PerTable<int64_t>(context, "padding_index", 0));
     OP_REQUIRES_VALUE(const auto skips, context, PerTable(context, "skip_out_of_range", false));
@@ -142,36 +143,47 @@ class EmbeddingBagGradOp final : public LookupOp {
 
   template <typename T>
   absl::Status RunAs(const Call& call, const LookupInputs& inputs) const {
-    tf::OpKernelContext* context = call.context;
-    const Lookup<T> lookup = inputs.As<T>();
-    const auto transpose = cpu::Backward<T>::GroupById(lookup, call.threads);
-    if (!transpose) return inputs.BadIdError();
-    const auto& by_id = transpose->by_id;
-
     // tf.gradients cannot say which gradients are wanted, but the executor knows which are read.
-    const int params_index = call.Index(kParamsGradient);
-    const int weights_index = call.Index(kWeightsGradient);
-    const bool wants_params = wants_params_[call.table] && context->output_required(params_index);
     const bool wants_weights = wants_weights_[call.table] && inputs.weighted &&
-                               context->output_required(weights_index);
-
-    const tf::TensorShape rows_shape({dense_ ? lookup.table.rows : by_id.count});
-    TF_ASSIGN_OR_RETURN(const auto shape, inputs.table_shape.RowsFor(rows_shape));
-    TF_ASSIGN_OR_RETURN(auto* params, AllocateOutputIf(wants_params, context, params_index, shape));
+                               call.context->output_required(call.Index(kWeightsGradient));
     TF_ASSIGN_OR_RETURN(auto* weights,
-                        AllocateOutputIf(wants_weights, context, weights_index, inputs.ids_shape));
-    if (!dense_) {
-      TF_ASSIGN_OR_RETURN(auto* rows, AllocateOutput(context, call.Index(kGradientRows), rows_shape));
-      std::copy_n(by_id.keys.data(), by_id.count, DataOf<int64_t>(*rows));
+                        AllocateOutputIf(wants_weights, call.context, call.Index(kWeightsGradient),
+                                         inputs.ids_shape));
+    cpu::Gradients<T> gradients{dense_, nullptr, DataOf<Accumulator<T>>(*weights)};
+    const bool is_read = call.context->output_required(call.Index(kParamsGradient)) ||
+                         (!dense_ && call.context->output_required(call.Index(kGradientRows)));
+    if (wants_params_[call.table] && is_read) {
+      gradients.allocate_table = [&](int64_t rows) {
+        const auto table = AllocateTableGradient<T>(call, inputs.table_shape, rows);
+        if (!table.ok()) throw std::bad_alloc();
+        return *table;
+      };
+    } else {
+      TF_RETURN_IF_ERROR(AllocateTableGradient<T>(call, TableShape(), 0).status());
     }
 
-    const int64_t width = lookup.table.width;
+    const int64_t width = inputs.table_shape.width;
     const cpu::Upstream<T> upstream{MatrixOf<const T>(call.Input(kUpstream), width),
                                     MatrixOf<const int32_t>(call.Input(kArgmax), width)};
-    const cpu::Gradients<T> gradients{MatrixOf<T>(*params, width), dense_,
-                                      DataOf<Accumulator<T>>(*weights)};
-    cpu::Backward<T>::Run(lookup, *transpose, upstream, gradients, call.threads);
-    return absl::OkStatus();
+    const bool valid = cpu::Backward<T>::Run(inputs.As<T>(), upstream, gradients, call.threads);
+    return valid ? absl::OkStatus() : inputs.BadIdError();
+  }
+
+  template <typename T>
+  absl::StatusOr<cpu::TableGradient<T>> AllocateTableGradient(const Call& call,
+                                                              const TableShape& table,
+                                                              int64_t rows) const {
+    const tf::TensorShape rows_shape({rows});
+    TF_ASSIGN_OR_RETURN(const auto shape, table.RowsFor(rows_shape));
+    TF_ASSIGN_OR_RETURN(auto* values,
+                        AllocateOutput(call.context, call.Index(kParamsGradient), shape));
+    cpu::TableGradient<T> gradient{MatrixOf<T>(*values, table.width)};
+    if (!dense_) {
+      TF_ASSIGN_OR_RETURN(auto* ids,
+                          AllocateOutput(call.context, call.Index(kGradientRows), rows_shape));
+      gradient.ids = DataOf<int64_t>(*ids);
+    }
+    return gradient;
   }
 
   bool dense_;
@@ -182,7 +194,8 @@ class EmbeddingBagGradOp final : public LookupOp {
 REGISTER_KERNEL_BUILDER(Name("EmbeddingBag").Device(tf::DEVICE_CPU), EmbeddingBagOp);
 REGISTER_KERNEL_BUILDER(Name("ResourceEmbeddingBag").Device(tf::DEVICE_CPU), EmbeddingBagOp);
 REGISTER_KERNEL_BUILDER(Name("EmbeddingBagGrad").Device(tf::DEVICE_CPU), EmbeddingBagGradOp);
-REGISTER_KERNEL_BUILDER(Name("ResourceEmbeddingBagGrad").Device(tf::DEVICE_CPU), EmbeddingBagGradOp);
+REGISTER_KERNEL_BUILDER(Name("ResourceEmbeddingBagGrad").Device(tf::DEVICE_CPU),
+                        EmbeddingBagGradOp);
 
 }  // namespace
 }  // namespace tf_embeddingbag

@@ -38,8 +38,8 @@ absl::StatusOr<Splits> CheckRowSplits(const tf::Tensor& row_splits, const tf::Te
     }
   }
   if (offsets[bags] != indices.NumElements()) {
-    return Invalid("row_splits must end at the number of ids, ", indices.NumElements(),
-                   ", not at ", offsets[bags], ".");
+    return Invalid("row_splits must end at the number of ids, ", indices.NumElements(), ", not at ",
+                   offsets[bags], ".");
   }
   return Splits::Ragged(bags, offsets);
 }
@@ -101,7 +101,8 @@ absl::Status CheckWeights(const tf::Tensor& weights, const tf::Tensor& indices,
   const tf::DataType expected = table_dtype == tf::DT_DOUBLE ? tf::DT_DOUBLE : tf::DT_FLOAT;
   if (weights.dtype() != expected) {
     return Invalid("For a table of ", tf::DataTypeString(table_dtype), ", weights must be ",
-                   tf::DataTypeString(expected), ", not ", tf::DataTypeString(weights.dtype()), ".");
+                   tf::DataTypeString(expected), ", not ", tf::DataTypeString(weights.dtype()),
+                   ".");
   }
   if (weights.shape() != indices.shape()) {
     return Invalid("weights must have the shape of indices, ", indices.shape().DebugString(),
@@ -112,7 +113,8 @@ absl::Status CheckWeights(const tf::Tensor& weights, const tf::Tensor& indices,
 
 absl::StatusOr<LookupInputs> LookupInputs::Check(const tf::Tensor& table, const tf::Tensor& indices,
                                                  const tf::Tensor* row_splits,
-                                                 const tf::Tensor* weights, const Pooling& pooling) {
+                                                 const tf::Tensor* weights,
+                                                 const Pooling& pooling) {
   LookupInputs inputs;
   inputs.table = table.data();
   TF_ASSIGN_OR_RETURN(inputs.table_shape, TableShape::Of(table));
@@ -150,13 +152,15 @@ absl::Status LookupInputs::BadIdError() const {
   const std::string where = ragged ? absl::StrCat("bag ", bag, ", entry ", position - splits[bag])
                                    : Coordinates(ids_shape, position);
   const int64_t id = ids[position];
-  return Invalid(DescribeBadId(where, id, table_shape.rows),
-                 pooling.padded ? "" : absl::StrCat(" If it marks padding, pass padding_index=", id, "."),
-                 " To leave out all such ids, pass out_of_range='skip'.");
+  return Invalid(
+      DescribeBadId(where, id, table_shape.rows),
+      pooling.padded ? "" : absl::StrCat(" If it marks padding, pass padding_index=", id, "."),
+      " To leave out all such ids, pass out_of_range='skip'.");
 }
 
 std::string DescribeBadId(absl::string_view where, int64_t id, int64_t rows) {
-  return absl::StrCat("indices[", where, "] = ", id, " is outside the table's rows [0, ", rows, ").");
+  return absl::StrCat("indices[", where, "] = ", id, " is outside the table's rows [0, ", rows,
+                      ").");
 }
 
 }  // namespace tf_embeddingbag

@@ -70,10 +70,12 @@ class SparseSegmentCombineOp final : public CpuOp {
     const tf::Tensor& segment_ids = context->input(kSegmentIds);
     const tf::Tensor& weights = context->input(kWeights);
     TF_ASSIGN_OR_RETURN(const auto table, TableShape::Of(data));
-    TF_ASSIGN_OR_RETURN(const auto segments, CheckSegments(segment_ids, context->input(kNumSegments)));
+    TF_ASSIGN_OR_RETURN(const auto segments,
+                        CheckSegments(segment_ids, context->input(kNumSegments)));
     if (indices.shape() != segment_ids.shape()) {
-      return Invalid("indices must have the shape of segment_ids, ", segment_ids.shape().DebugString(),
-                     ", but has shape ", indices.shape().DebugString(), ".");
+      return Invalid("indices must have the shape of segment_ids, ",
+                     segment_ids.shape().DebugString(), ", but has shape ",
+                     indices.shape().DebugString(), ".");
     }
     if (weighted_) TF_RETURN_IF_ERROR(CheckWeights(weights, indices, data.dtype()));
 
@@ -87,7 +89,8 @@ class SparseSegmentCombineOp final : public CpuOp {
       const Ids ids = IdsOf(indices);
       const cpu::SegmentBags<Accumulator<T>> sorted(
           segments, ids, weighted_ ? DataOf<const Accumulator<T>>(weights) : nullptr, threads);
-      const Lookup<T> lookup{{DataOf<const T>(data), table.rows, table.width}, sorted.bags(), pooling_};
+      const Lookup<T> lookup{
+          {DataOf<const T>(data), table.rows, table.width}, sorted.bags(), pooling_};
       if (cpu::Forward<T>::Run(lookup, MatrixOf<T>(*output, table.width),
                                MatrixOf<int32_t>(*argmax, table.width), threads)) {
         return absl::OkStatus();
@@ -109,7 +112,8 @@ struct BagOutputs {
 // Allocates and fills the two outputs of SegmentsToBags and SparseToBags.
 absl::StatusOr<BagOutputs> OutputBags(tf::OpKernelContext* context, const Segments& segments,
                                       const cpu::Threads& threads) {
-  TF_ASSIGN_OR_RETURN(auto* splits, AllocateOutput(context, 0, tf::TensorShape({segments.count + 1})));
+  TF_ASSIGN_OR_RETURN(auto* splits,
+                      AllocateOutput(context, 0, tf::TensorShape({segments.count + 1})));
   TF_ASSIGN_OR_RETURN(auto* order, AllocateOutput(context, 1, tf::TensorShape({segments.size})));
   const BagOutputs outputs{DataOf<int64_t>(*splits), DataOf<int64_t>(*order)};
   if (segments.WriteRowSplits(outputs.row_splits)) {
@@ -141,9 +145,10 @@ class SparseToBagsOp final : public CpuOp {
     const tf::Tensor& dense_shape = context->input(1);
     const int64_t rank = dense_shape.NumElements();
     if (dense_shape.dims() != 1 || rank < 1 || indices.dims() != 2 || indices.dim_size(1) != rank) {
-      return Invalid("A SparseTensor of ids needs indices of shape [entries, rank] and a dense_shape "
-                     "of shape [rank], with rank >= 1. They have the shapes ",
-                     indices.shape().DebugString(), " and ", dense_shape.shape().DebugString(), ".");
+      return Invalid(
+          "A SparseTensor of ids needs indices of shape [entries, rank] and a dense_shape "
+          "of shape [rank], with rank >= 1. They have the shapes ",
+          indices.shape().DebugString(), " and ", dense_shape.shape().DebugString(), ".");
     }
     const auto coordinates = MatrixOf<const int64_t>(indices, rank);
     const auto shape = absl::MakeConstSpan(DataOf<const int64_t>(dense_shape), rank);
@@ -158,13 +163,15 @@ class SparseToBagsOp final : public CpuOp {
     }
     const Segments segments{Ids(bag_of.data()), coordinates.rows, bags};
     TF_ASSIGN_OR_RETURN(const BagOutputs outputs, OutputBags(context, segments, threads));
-    cpu::OrderByLastAxis(coordinates, Splits::Ragged(bags, outputs.row_splits), outputs.order, threads);
+    cpu::OrderByLastAxis(coordinates, Splits::Ragged(bags, outputs.row_splits), outputs.order,
+                         threads);
     return absl::OkStatus();
   }
 
   static absl::StatusOr<int64_t> CountBags(absl::Span<const int64_t> shape) {
     tf::TensorShape bags;
-    if (shape.back() < 0 || !tf::TensorShape::BuildTensorShape(shape.first(shape.size() - 1), &bags).ok()) {
+    if (shape.back() < 0 ||
+        !tf::TensorShape::BuildTensorShape(shape.first(shape.size() - 1), &bags).ok()) {
       return Invalid("The SparseTensor's dense_shape [", absl::StrJoin(shape, ", "),
                      "] is negative or too large.");
     }
@@ -173,7 +180,8 @@ class SparseToBagsOp final : public CpuOp {
   }
 };
 
-REGISTER_KERNEL_BUILDER(Name("SparseSegmentCombine").Device(tf::DEVICE_CPU), SparseSegmentCombineOp);
+REGISTER_KERNEL_BUILDER(Name("SparseSegmentCombine").Device(tf::DEVICE_CPU),
+                        SparseSegmentCombineOp);
 REGISTER_KERNEL_BUILDER(Name("SegmentsToBags").Device(tf::DEVICE_CPU), SegmentsToBagsOp);
 REGISTER_KERNEL_BUILDER(Name("SparseToBags").Device(tf::DEVICE_CPU), SparseToBagsOp);
 

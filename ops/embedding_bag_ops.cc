@@ -1,4 +1,5 @@
-// EmbeddingBag and its gradient. Each takes N tables, and has a twin that reads variables by handle.
+// EmbeddingBag and its gradient. Each takes N tables, and has a twin that reads variables by
+// handle.
 //
 // Inputs, each a list of N:
 //   params      A table. The axes after the first make up a row.
@@ -52,7 +53,8 @@ absl::StatusOr<std::vector<LookupShapes>> InferLookups(InferenceContext* c, Sour
     TF_RETURN_IF_ERROR(c->WithRankAtLeast(TableShape(c, source, i), 1, &shapes.table));
     TF_RETURN_IF_ERROR(c->Subshape(shapes.table, 1, &shapes.row));
     TF_RETURN_IF_ERROR(c->WithRankAtLeast(c->input(n + i), 1, &shapes.indices));
-    if (weighted[i]) TF_RETURN_IF_ERROR(c->Merge(shapes.indices, c->input(3 * n + i), &shapes.indices));
+    if (weighted[i])
+      TF_RETURN_IF_ERROR(c->Merge(shapes.indices, c->input(3 * n + i), &shapes.indices));
 
     ShapeHandle bags;
     if (ragged[i]) {
@@ -102,22 +104,22 @@ absl::Status GradientShapes(InferenceContext* c) {
   return absl::OkStatus();
 }
 
-#define REGISTER_LOOKUP_OP(name, params_type)             \
-  REGISTER_OP(name)                                       \
-      .Input("params: N * " params_type)                  \
-      .Input("indices: N * Tindices")                     \
-      .Input("row_splits: N * int64")                     \
-      .Input("weights: N * Tweights")                     \
-      .Input("max_norm: N * double")                      \
-      .Attr("N: int >= 1")                                \
-      .Attr("T: {half, bfloat16, float, double}")         \
-      .Attr("Tindices: {int32, int64}")                   \
-      .Attr("Tweights: {float, double}")                  \
-      .Attr("combiner: list(string) = []")                \
-      .Attr("ragged: list(bool) = []")                    \
-      .Attr("weighted: list(bool) = []")                  \
-      .Attr("padded: list(bool) = []")                    \
-      .Attr("padding_index: list(int) = []")              \
+#define REGISTER_LOOKUP_OP(name, params_type)     \
+  REGISTER_OP(name)                               \
+      .Input("params: N * " params_type)          \
+      .Input("indices: N * Tindices")             \
+      .Input("row_splits: N * int64")             \
+      .Input("weights: N * Tweights")             \
+      .Input("max_norm: N * double")              \
+      .Attr("N: int >= 1")                        \
+      .Attr("T: {half, bfloat16, float, double}") \
+      .Attr("Tindices: {int32, int64}")           \
+      .Attr("Tweights: {float, double}")          \
+      .Attr("combiner: list(string) = []")        \
+      .Attr("ragged: list(bool) = []")            \
+      .Attr("weighted: list(bool) = []")          \
+      .Attr("padded: list(bool) = []")            \
+      .Attr("padding_index: list(int) = []")      \
       .Attr("skip_out_of_range: list(bool) = []")
 
 // `argmax` is empty but under "max". There it has the shape of `output`, and holds the winning
@@ -127,22 +129,23 @@ absl::Status GradientShapes(InferenceContext* c) {
 
 // One op gives both gradients, so that an update of the table cannot overtake the reading of it
 // for the weights' gradient. A gradient that is not wanted is empty; by default both are wanted.
-#define REGISTER_GRADIENT_OP(name, params_type)     \
-  REGISTER_LOOKUP_OP(name, params_type)             \
-      .Input("grad: N * T")                         \
-      .Input("argmax: N * int32")                   \
-      .Output("params_grad: N * T")                 \
-      .Output("weights_grad: N * Tweights")         \
-      .Attr("wants_params_grad: list(bool) = []")   \
+#define REGISTER_GRADIENT_OP(name, params_type)   \
+  REGISTER_LOOKUP_OP(name, params_type)           \
+      .Input("grad: N * T")                       \
+      .Input("argmax: N * int32")                 \
+      .Output("params_grad: N * T")               \
+      .Output("weights_grad: N * Tweights")       \
+      .Attr("wants_params_grad: list(bool) = []") \
       .Attr("wants_weights_grad: list(bool) = []")
 
 REGISTER_FORWARD_OP("EmbeddingBag", "T").SetShapeFn(ForwardShapes<Source::kTensor>);
 
-REGISTER_FORWARD_OP("ResourceEmbeddingBag", "resource").SetShapeFn(ForwardShapes<Source::kVariable>);
+REGISTER_FORWARD_OP("ResourceEmbeddingBag", "resource")
+    .SetShapeFn(ForwardShapes<Source::kVariable>);
 
 REGISTER_GRADIENT_OP("EmbeddingBagGrad", "T").SetShapeFn(GradientShapes<Source::kTensor>);
 
-// `params_grad` has a row for each of `rows`, which are unique and ascending.
+// `params_grad` has a row for each of `rows`, which are unique and ascending, or empty with it.
 REGISTER_GRADIENT_OP("ResourceEmbeddingBagGrad", "resource")
     .Output("rows: N * int64")
     .SetShapeFn(GradientShapes<Source::kVariable>);

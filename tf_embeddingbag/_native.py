@@ -54,7 +54,9 @@ def order_sparse(indices: tf.Tensor, dense_shape: tf.Tensor) -> Ordering:
 
 
 def order_segments(segment_ids: tf.Tensor, num_segments: tf.Tensor | None) -> Ordering:
-    return Ordering(*ops.segments_to_bags(segment_ids, -1 if num_segments is None else num_segments))
+    return Ordering(
+        *ops.segments_to_bags(segment_ids, -1 if num_segments is None else num_segments)
+    )
 
 
 def _lookup_arguments(bags: Bags, pooling: Pooling) -> dict[str, list[Any]]:

@@ -143,7 +143,12 @@ def _classify(
     # One more element, so that there is something to report on even without ids.
     first = tf.argmax(tf.pad(tf.cast(tf.reshape(bad, [-1]), tf.int32), [[0, 1]]))
     culprit = tf.gather(tf.pad(tf.reshape(ids, [-1]), [[0, 1]]), first)
-    message = ["An id is outside the table. Its flat position, the id, the rows:", first, culprit, rows]
+    message = [
+        "An id is outside the table. Its flat position, the id, the rows:",
+        first,
+        culprit,
+        rows,
+    ]
     return kept, bad, (Check(~tf.reduce_any(bad), message),)
 
 

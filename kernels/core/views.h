@@ -73,6 +73,10 @@ class Ids {
     return narrow_ ? narrow_[position] : wide_[position];
   }
 
+  const void* Address(int64_t position) const {
+    return narrow_ ? static_cast<const void*>(narrow_ + position) : wide_ + position;
+  }
+
  private:
   const int32_t* narrow_ = nullptr;
   const int64_t* wide_ = nullptr;

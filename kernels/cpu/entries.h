@@ -26,11 +26,12 @@ Buffer<Weight> Divisors(const Bags<Weight>& bags, const Pooling& pooling, IdFilt
                         const Threads& threads) {
   if (!pooling.Divides()) return {};
   Buffer<Weight> divisors(bags.splits.groups());
-  threads.RunRanges(bags.splits.groups(), BagsPerTask(bags.splits), [&](int64_t begin, int64_t end) {
-    for (int64_t bag = begin; bag < end; ++bag) {
-      divisors[bag] = Divisor(pooling.combiner, bags, bag, filter);
-    }
-  });
+  threads.RunRanges(bags.splits.groups(), BagsPerTask(bags.splits),
+                    [&](int64_t begin, int64_t end) {
+                      for (int64_t bag = begin; bag < end; ++bag) {
+                        divisors[bag] = Divisor(pooling.combiner, bags, bag, filter);
+                      }
+                    });
   return divisors;
 }
 

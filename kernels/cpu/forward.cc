@@ -1,12 +1,12 @@
 #include "kernels/cpu/forward.h"
 
-#include <atomic>
 #include <cstdint>
 
 #include "kernels/core/lookup.h"
 #include "kernels/core/pooling.h"
 #include "kernels/core/views.h"
 #include "kernels/cpu/pieces.h"
+#include "kernels/cpu/resolve.h"
 #include "kernels/cpu/schedule.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/cpu/threads.h"
@@ -15,43 +15,6 @@
 
 namespace tf_embeddingbag::cpu {
 namespace {
-
-// Turns a task's ids into addresses, leaving out padding. Returns false if an id is an error.
-template <typename T>
-bool Resolve(const Lookup<T> lookup, const Task task, Worklist<T>& list) {
-  const IdFilter filter = lookup.filter();
-  int32_t kept_before[kMaxTaskSize + 1];
-  int kept = 0;
-  for (int64_t position = task.begin; position < task.end; ++position) {
-    // Always write, and advance only past what is kept: padding costs no mispredicted branch.
-    const int64_t id = lookup.bags.ids[position];
-    const bool keep = filter.Keeps(id);
-    kept_before[position - task.begin] = kept;
-    list.rows[kept] = lookup.table.Row(id & -int64_t{keep});
-    list.weights[kept] = lookup.bags.WeightAt(position);
-    list.positions[kept] = static_cast<int32_t>(position);
-    kept += keep;
-  }
-  kept_before[task.end - task.begin] = kept;
-
-  list.groups = task.groups;
-  list.splits[0] = 0;
-  for (int group = 1; group < task.groups; ++group) {
-    list.splits[group] = kept_before[lookup.bags.splits[task.first_group + group] - task.begin];
-  }
-  list.splits[task.groups] = kept;
-  return kept == task.end - task.begin || !filter.FindError(lookup.bags.ids, task.begin, task.end);
-}
-
-// Folds max_norm into the weights.
-template <typename T>
-void Clip(const Pooling& pooling, Worklist<T>& list) {
-  Accumulator<T> squared_norms[kMaxTaskSize];
-  Rows<T>::Dot(list.size(), list.rows, list.rows, list.width, squared_norms);
-  for (int entry = 0; entry < list.size(); ++entry) {
-    list.weights[entry] *= static_cast<Accumulator<T>>(pooling.ClipFactor(squared_norms[entry]));
-  }
-}
 
 // Pools the bags in their own order, reading each row where it lies in the table.
 template <typename T>
@@ -66,11 +29,8 @@ class BagOrderPass {
         pieces_(schedule_.pieces, output.width, is_max_) {}
 
   bool Run(const Threads& threads) const {
-    std::atomic<bool> valid = true;
-    threads.Run(schedule_.tasks.size(), [&](int64_t task) {
-      if (!RunTask(schedule_.tasks[task])) valid = false;
-    });
-    if (!valid) return false;
+    const auto run_task = [&](int64_t task) { return RunTask(schedule_.tasks[task]); };
+    if (!threads.RunAll(schedule_.tasks.size(), run_task)) return false;
     threads.Run(schedule_.long_groups.size(), [&](int64_t i) { Join(schedule_.long_groups[i]); });
     return true;
   }
@@ -79,7 +39,7 @@ class BagOrderPass {
   bool RunTask(const Task& task) const {
     Worklist<T> list(lookup_.table);
     if (!Resolve(lookup_, task, list)) return false;
-    if (lookup_.pooling.Clips()) Clip(lookup_.pooling, list);
+    if (lookup_.pooling.Clips()) ApplyClipFactors(lookup_.pooling, list, list.weights);
 
     Destination<T> destination{output_.Row(task.first_group)};
     Accumulator<T> divisors[kMaxTaskSize];

@@ -47,8 +47,8 @@ namespace group_internal {
 
 // Fewer positions than this are not worth another thread.
 inline constexpr int64_t kMinChunk = 8192;
-// Blocks of about 2^12 items are sorted within the L2 cache.
-inline constexpr int kBlockSizeBits = 12;
+// Blocks of up to 2^14 items are sorted within the L2 cache.
+inline constexpr int kBlockSizeBits = 14;
 // One pass writes to at most 2^11 places, or they would push each other out of the cache.
 inline constexpr int kMaxDigitBits = 11;
 inline constexpr int64_t kInsertionSortSize = 32;
@@ -121,7 +121,10 @@ Blocks<Item> Partition(const Source& source, int64_t key_limit, int block_bits,
                    [next = &cursors[begin / chunk * stride], items = result.items.data(),
                     block_bits](int64_t key, Item item) {
                      item.key = static_cast<uint32_t>(key & ((int64_t{1} << block_bits) - 1));
-                     items[next[key >> block_bits]++] = item;
+                     Item* slot = items + next[key >> block_bits]++;
+                     *slot = item;
+                     // There are more places being written than the hardware can follow.
+                     PrefetchForWriting(reinterpret_cast<char*>(slot) + kCacheLineBytes);
                    });
   });
   return result;

@@ -71,16 +71,13 @@ HWY_INLINE hn::Vec<D> Divide(D d, hn::Vec<D> sums, hn::TFromD<D> divisor) {
   return divisor == 0 ? hn::Zero(d) : hn::Div(sums, hn::Set(d, divisor));
 }
 
-// Fetches into L2, not L1: a core keeps about twice as many of those requests in flight, and that
-// number bounds every pass over a large table.
 HWY_INLINE void Prefetch(const void* from, int64_t bytes) {
-  constexpr int kIntoL2 = 2;
   const auto* start = static_cast<const char*>(from);
   for (int64_t offset = 0; offset < bytes; offset += kCacheLineBytes) {
-    __builtin_prefetch(start + offset, 0, kIntoL2);
+    PrefetchLine(start + offset);
   }
   // A span that is not a whole number of lines may end in one more.
-  if (bytes % kCacheLineBytes != 0) __builtin_prefetch(start + bytes - 1, 0, kIntoL2);
+  if (bytes % kCacheLineBytes != 0) PrefetchLine(start + bytes - 1);
 }
 
 }  // namespace tf_embeddingbag::cpu::HWY_NAMESPACE

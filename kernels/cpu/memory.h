@@ -12,9 +12,23 @@ namespace tf_embeddingbag::cpu {
 
 inline constexpr int64_t kCacheLineBytes = 64;
 
+// Prefetches go into L2, not L1: a core keeps more of those requests in flight, and that number
+// bounds every pass over a large table.
+inline constexpr int kIntoL2 = 2;
+[[gnu::always_inline]] inline void PrefetchLine(const void* address) {
+  __builtin_prefetch(address, 0, kIntoL2);
+}
+[[gnu::always_inline]] inline void PrefetchForWriting(const void* address) {
+  __builtin_prefetch(address, 1);
+}
+
 // Asks for huge pages under a buffer that is about to be written for the first time. Faulting
 // in a large buffer 4 KB at a time takes longer than computing what goes into it.
 void AdviseHugePages(void* data, int64_t bytes);
+
+// Moves a buffer that is in use onto huge pages, at the price of one copy; its addresses and
+// contents stay. Does nothing before Linux 6.1, or where huge pages are turned off.
+void MoveToHugePages(void* data, int64_t bytes);
 
 // Memory that starts on a cache line and is released with std::free. Throws std::bad_alloc.
 void* AllocateScratch(int64_t bytes);

@@ -25,7 +25,8 @@ struct PositionSource {
 
   template <typename Emit>
   void ForEach(int64_t begin, int64_t end, Emit emit) const {
-    for (int64_t i = begin; i < end; ++i) emit(segments.ids[i], Position{0, static_cast<int32_t>(i)});
+    for (int64_t i = begin; i < end; ++i)
+      emit(segments.ids[i], Position{0, static_cast<int32_t>(i)});
   }
 };
 

@@ -19,6 +19,16 @@ struct Worklist {
   explicit Worklist(Matrix<Element> source)
       : width(source.width), prefetch(source.Bytes() > kCachedBytes) {}
 
+  // Takes the task's groups, with entries counted from its first.
+  void SetGroups(const Task task, const Splits all) {
+    groups = task.groups;
+    splits[0] = 0;
+    for (int i = 1; i < task.groups; ++i) {
+      splits[i] = static_cast<int32_t>(all[task.first_group + i] - task.begin);
+    }
+    splits[groups] = static_cast<int32_t>(task.end - task.begin);
+  }
+
   int size() const { return splits[groups]; }
 
   // A source this small stays in cache, and prefetching it only costs instructions.

@@ -26,8 +26,9 @@ constexpr int64_t kStripeBytes = 1024;
 // Half of the vector registers.
 constexpr int kAccumulators = HWY_MAX_BYTES == 64 || HWY_ARCH_ARM_A64 ? 16 : 8;
 
-// A reducer folds one vector's worth of columns. Its State lives in registers, and has a written-out
-// constructor because GCC would compile an implicit one for the baseline instruction set.
+// A reducer folds one vector's worth of columns. Its State lives in registers, and has a
+// written-out constructor because GCC would compile an implicit one for the baseline instruction
+// set.
 struct SumReducer {
   static constexpr int kMaxVectors = kAccumulators;
 

@@ -24,10 +24,16 @@ constexpr int kRowsAhead = 32;
 template <typename T>
 using Tag = hn::ScalableTag<Accumulator<T>>;
 
-template <typename T, typename Other>
+// Uses the widest vectors that the row can fill.
+template <typename T, typename Other, class D = Tag<T>>
 HWY_INLINE Accumulator<T> DotOf(const T* first, const Other* second, int64_t width) {
-  const Tag<T> d;
-  constexpr int64_t kStep = kLanes<Tag<T>>;
+  const D d;
+  constexpr int64_t kStep = kLanes<D>;
+  if constexpr (kStep > 1) {
+    if (width < kStep) {
+      return DotOf<T, Other, hn::CappedTag<Accumulator<T>, kStep / 2>>(first, second, width);
+    }
+  }
   // Two sums, so that each addition need not wait for the one before.
   auto even = hn::Zero(d);
   auto odd = hn::Zero(d);
@@ -36,8 +42,15 @@ HWY_INLINE Accumulator<T> DotOf(const T* first, const Other* second, int64_t wid
     even = hn::MulAdd(Read(d, first + c), Read(d, second + c), even);
     odd = hn::MulAdd(Read(d, first + c + kStep), Read(d, second + c + kStep), odd);
   }
-  for (; c < width; c += kStep) {
-    even = hn::MulAdd(Read(d, first + c, width - c), Read(d, second + c, width - c), even);
+  if (c + kStep <= width) {
+    even = hn::MulAdd(Read(d, first + c), Read(d, second + c), even);
+    c += kStep;
+  }
+  if (c < width) {
+    // The last vector is moved back to end with the row, less the lanes that were counted.
+    const int64_t last = width - kStep;
+    const auto products = hn::Mul(Read(d, first + last), Read(d, second + last));
+    odd = hn::Add(odd, hn::IfThenZeroElse(hn::FirstN(d, c - last), products));
   }
   return hn::ReduceSum(d, hn::Add(even, odd));
 }
@@ -59,9 +72,11 @@ void DotRows(int count, const T* const* first, const T* const* second, int64_t w
              Accumulator<T>* dots, Winners winners, const int32_t* positions) {
   // The hardware's own prefetcher takes over in a longer row.
   const int64_t bytes = std::min<int64_t>(width * sizeof(T), 1024);
-  for (int i = 0; i < count; ++i) {
+  for (int i = -kRowsAhead; i < count; ++i) {
     const int ahead = i + kRowsAhead;
-    if (ahead < count && first[ahead] != first[ahead - 1]) Prefetch(first[ahead], bytes);
+    if (ahead < count && (ahead == 0 || first[ahead] != first[ahead - 1]))
+      Prefetch(first[ahead], bytes);
+    if (i < 0) continue;
     dots[i] = winners ? WinnerDotOf(first[i], second[i], width, winners[i], positions[i])
                       : DotOf(first[i], second[i], width);
   }
@@ -73,7 +88,8 @@ void RejectRow(const T* row, Accumulator<T> squared_norm, Accumulator<T> factor,
   const Tag<T> d;
   const auto along = hn::Set(d, DotOf(row, sums, width) / squared_norm);
   for (int64_t c = 0; c < width; c += kLanes<Tag<T>>) {
-    const auto rest = hn::NegMulAdd(along, Read(d, row + c, width - c), Read(d, sums + c, width - c));
+    const auto rest =
+        hn::NegMulAdd(along, Read(d, row + c, width - c), Read(d, sums + c, width - c));
     Write(d, hn::Mul(hn::Set(d, factor), rest), sums + c, width - c);
   }
 }
@@ -123,7 +139,8 @@ namespace tf_embeddingbag::cpu {
 template <typename T>
 void Rows<T>::Dot(int count, const T* const* first, const T* const* second, int64_t width,
                   Accumulator<T>* dots, Winners winners, const int32_t* positions) {
-  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(DotRows<T>)(count, first, second, width, dots, winners, positions);
+  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(DotRows<T>)(count, first, second, width, dots, winners,
+                                                positions);
 }
 
 template <typename T>

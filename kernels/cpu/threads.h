@@ -4,6 +4,7 @@
 #define KERNELS_CPU_THREADS_H_
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <functional>
 
@@ -23,6 +24,16 @@ class Threads {
   // Calls task(0) to task(tasks - 1), in any order, and returns when all are done. If a task runs
   // out of memory, throws std::bad_alloc here.
   virtual void Run(int64_t tasks, const std::function<void(int64_t)>& task) const = 0;
+
+  // As Run, for tasks that can fail. Returns whether all of them returned true.
+  template <typename Task>
+  [[nodiscard]] bool RunAll(int64_t tasks, const Task& task) const {
+    std::atomic<bool> succeeded = true;
+    Run(tasks, [&](int64_t index) {
+      if (!task(index)) succeeded = false;
+    });
+    return succeeded;
+  }
 
   // Calls visit(begin, end) on the ranges of `grain` items that make up [0, size).
   template <typename Visit>

@@ -14,9 +14,9 @@ using BFloat16 = hwy::bfloat16_t;
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is the name of a template.
 #define EB_INSTANTIATE_FOR_ELEMENT_TYPES(Template) \
-  template struct Template<float>; \
-  template struct Template<double>; \
-  template struct Template<Float16>; \
+  template struct Template<float>;                 \
+  template struct Template<double>;                \
+  template struct Template<Float16>;               \
   template struct Template<BFloat16>
 // NOLINTEND(bugprone-macro-parentheses)
 
