@@ -6,7 +6,15 @@ from pathlib import Path
 from absl import app, flags
 
 from benchmarks import race, report, workloads
-from benchmarks.contestants import ADDONS, FBGEMM, LOOKUP_SPARSE, MATMUL, OURS, PYTORCH, STOCK_TENSORFLOW
+from benchmarks.contestants import (
+    ADDONS,
+    FBGEMM,
+    LOOKUP_SPARSE,
+    MATMUL,
+    OURS,
+    PYTORCH,
+    STOCK_TENSORFLOW,
+)
 from benchmarks.workloads import FORWARD, GRADIENTS
 
 _ONLY = flags.DEFINE_string("only", "", "Run the races whose title matches this expression.")
@@ -38,7 +46,7 @@ def main(_: list[str]) -> None:
         raise app.UsageError(f"No race matches {_ONLY.value!r}.")
     races: list[race.Race] = []
 
-    def run(field: dict[str, race.Contestant | None], workload: workloads.Workload, job: str) -> None:
+    def run(field: race.Field, workload: workloads.Workload, job: str) -> None:
         print(f"[{len(races) + 1}/{total}] {workload.name}, {job}: ", end="", flush=True)
         races.append(race.run(field, workload, job, _ROUNDS.value))
         timings = races[-1].timings.items()

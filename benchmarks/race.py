@@ -1,4 +1,4 @@
-"""Has contestants take turns on a workload, each in a process of its own."""
+"""Has contestants take turns on a workload, in processes apart from this one."""
 
 import contextlib
 import dataclasses
@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.contestants import HOMES, OURS
+from benchmarks.contestants import HOMES, OURS, STOCK_TENSORFLOW
 from benchmarks.workloads import Workload
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -48,14 +48,13 @@ class Race:
         return min(medians) / self.timings[OURS].median if medians else None
 
 
-class Contestant:
+class Process:
     """This side of a benchmarks.worker process."""
 
-    def __init__(self, name: str, python: Path) -> None:
-        self.name = name
+    def __init__(self, names: Sequence[str], python: Path) -> None:
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self._process = subprocess.Popen(
-            [python, "-m", "benchmarks.worker", name],
+            [python, "-m", "benchmarks.worker", *names],
             cwd=ROOT,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -63,14 +62,14 @@ class Contestant:
             text=True,
         )
 
-    def ask(self, method: str, **arguments: Any) -> Any:
+    def ask(self, name: str, method: str, **arguments: Any) -> Any:
         assert self._process.stdout
         with contextlib.suppress(BrokenPipeError):
-            print(json.dumps([method, arguments]), file=self._process.stdin, flush=True)
+            print(json.dumps([name, method, arguments]), file=self._process.stdin, flush=True)
         if reply := self._process.stdout.readline():
             return json.loads(reply)
         self._log.seek(0)
-        raise RuntimeError(f"{self.name} stopped:\n{self._log.read()[-3000:]}")
+        raise RuntimeError(f"{name} stopped:\n{self._log.read()[-3000:]}")
 
     def close(self) -> None:
         self._process.kill()
@@ -78,41 +77,47 @@ class Contestant:
         self._log.close()
 
 
+Field = dict[str, Process | None]  # None where a contestant's environment is not installed.
+
+
 @contextlib.contextmanager
-def line_up(names: Sequence[str]) -> Iterator[dict[str, Contestant | None]]:
-    """Starts the contestants. One whose environment is not installed is None."""
+def line_up(names: Sequence[str]) -> Iterator[Field]:
+    """Stock ops share a process: each process keeps the gigabytes that they once allocated."""
+    stock = [name for name in names if name in STOCK_TENSORFLOW]
+    teams = [[name] for name in names if name not in stock] + ([stock] if stock else [])
     with contextlib.ExitStack() as stack:
-        field: dict[str, Contestant | None] = dict.fromkeys(names)
-        for name in names:
+        field: Field = dict.fromkeys(names)
+        for team in teams:
             python = Path(sys.executable)
-            if environment := HOMES[name].environment:
+            if environment := HOMES[team[0]].environment:
                 python = ROOT / ".peers" / environment / "bin/python"
                 if not (python.parent.parent / ".installed").exists():
                     continue
-            field[name] = stack.enter_context(contextlib.closing(Contestant(name, python)))
+            process = stack.enter_context(contextlib.closing(Process(team, python)))
+            field.update(dict.fromkeys(team, process))
         yield field
 
 
-def run(field: dict[str, Contestant | None], workload: Workload, job: str, rounds: int) -> Race:
+def run(field: Field, workload: Workload, job: str, rounds: int) -> Race:
     race = Race(workload, job, {}, {})
-    runners = []
+    runners = {}
     with tempfile.TemporaryDirectory() as directory:
         for key, array in workload.make_arrays().items():
             np.save(Path(directory) / key, array)
         request = {"workload": dataclasses.asdict(workload), "job": job, "directory": directory}
-        for name, contestant in field.items():
-            reply = contestant.ask("prepare", **request) if contestant else {"absent": "missing"}
-            if contestant and "absent" not in reply:
+        for name, process in field.items():
+            reply = process.ask(name, "prepare", **request) if process else {"absent": "missing"}
+            if process and "absent" not in reply:
                 _check_agreement(Path(directory), name, TOLERANCES[workload.dtype])
                 race.timings[name] = Timing([], **reply)
-                runners.append(contestant)
+                runners[name] = process
             else:
                 race.absent[name] = reply["absent"]
 
     for _ in range(rounds):
-        for runner in runners:
+        for name, process in runners.items():
             time.sleep(PAUSE_SECONDS)
-            race.timings[runner.name].seconds.append(runner.ask("take_turn")["seconds"])
+            race.timings[name].seconds.append(process.ask(name, "take_turn")["seconds"])
     return race
 
 

@@ -30,7 +30,9 @@ def write(directory: Path, headline: list[Race], sweep: list[Race]) -> str:
     text = "\n\n".join(sections) + "\n"
     (directory / "results.md").write_text(text)
     records = [dataclasses.asdict(race) for race in headline + sweep]
-    (directory / "results.json").write_text(json.dumps({"machine": machine, "races": records}, indent=1))
+    (directory / "results.json").write_text(
+        json.dumps({"machine": machine, "races": records}, indent=1)
+    )
     return text
 
 
@@ -67,7 +69,9 @@ def _headline_table(races: list[Race]) -> str:
         for name, timing in race.timings.items():
             speedup = "" if name == OURS else _times(race.speedup(name))
             megabytes = f"{timing.extra_bytes / 1e6:,.0f}"
-            rows.append([title if name == OURS else "", name, _milliseconds(timing), speedup, megabytes])
+            rows.append(
+                [title if name == OURS else "", name, _milliseconds(timing), speedup, megabytes]
+            )
         rows += [["", name, reason, "", ""] for name, reason in race.absent.items()]
     return _table(["Workload", "Contestant", "ms (range)", "Our speedup", "Extra MB"], rows)
 

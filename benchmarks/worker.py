@@ -1,4 +1,4 @@
-"""The process in which one contestant runs. It answers requests, a line of JSON each."""
+"""The process in which contestants run. It answers requests, a line of JSON each."""
 
 import ctypes
 import importlib
@@ -76,10 +76,10 @@ class Worker:
 def main() -> None:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Libraries print.
-    worker = Worker(sys.argv[1])
+    workers = {name: Worker(name) for name in sys.argv[1:]}
     for line in sys.stdin:
-        method, arguments = json.loads(line)
-        print(json.dumps(getattr(worker, method)(**arguments)), file=replies, flush=True)
+        name, method, arguments = json.loads(line)
+        print(json.dumps(getattr(workers[name], method)(**arguments)), file=replies, flush=True)
 
 
 if __name__ == "__main__":

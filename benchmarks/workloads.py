@@ -46,7 +46,9 @@ class Workload:
 
 
 WEIGHTED = Workload("weighted", rows=262_144, width=256, bags=16_384, length=128)
-ZIPF = Workload("zipf", 4_000_000, 64, 16_384, 64, ragged=True, zipf=True, weighted=False, variable=True)
+ZIPF = Workload(
+    "zipf", 4_000_000, 64, 16_384, 64, ragged=True, zipf=True, weighted=False, variable=True
+)
 
 
 def sweep() -> list[Workload]:

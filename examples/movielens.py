@@ -20,7 +20,7 @@ from absl import app, flags
 
 import tf_embeddingbag as eb
 
-_EPOCHS = flags.DEFINE_integer("epochs", 6, "Passes over the training ratings.", lower_bound=1)
+_EPOCHS = flags.DEFINE_integer("epochs", 3, "Passes over the training ratings.", lower_bound=1)
 
 WIDTH = 32
 BATCH_SIZE = 256
@@ -50,7 +50,10 @@ class MovieLens:
 
     def batches(self, frame: Any, shuffle: bool = False) -> tf.data.Dataset:
         def add_bags(user: tf.Tensor, film: tf.Tensor, rating: tf.Tensor) -> tuple[Any, tf.Tensor]:
-            bags = {"history": tf.gather(self.histories, user), "genres": tf.gather(self.genres, film)}
+            bags = {
+                "history": tf.gather(self.histories, user),
+                "genres": tf.gather(self.genres, film),
+            }
             return {"user": user, "film": film, **bags}, rating
 
         columns = tuple(frame[name].to_numpy() for name in ("user", "film", "rating"))
@@ -63,10 +66,10 @@ class MovieLens:
 def build_model(data: MovieLens) -> keras.Model:
     """A rating is the mean, two biases, and the product of a user's taste and a film's traits."""
     inputs = {
-        "user": keras.Input([], dtype="int64"),
-        "film": keras.Input([], dtype="int64"),
-        "history": keras.Input([None], dtype="int64", ragged=True),
-        "genres": keras.Input([None], dtype="int64", ragged=True),
+        "user": keras.Input([], dtype="int64", name="user"),
+        "film": keras.Input([], dtype="int64", name="film"),
+        "history": keras.Input([None], dtype="int64", ragged=True, name="history"),
+        "genres": keras.Input([None], dtype="int64", ragged=True, name="genres"),
     }
     users, films = data.histories.shape[0], data.genres.shape[0]
     genres = int(tf.reduce_max(data.genres)) + 1
@@ -112,7 +115,9 @@ def race(data: MovieLens) -> dict[str, float]:
     coordinates = tf.stack([bags.value_rowids(), bags.values], axis=1)
     matrix = tf.SparseTensor(coordinates, weights, [bags.shape[0], table.shape[0]])
 
-    def step(lookup: Callable[..., tf.Tensor], ids: Any, table: Any, weights: Any, upstream: Any) -> Any:
+    def step(
+        lookup: Callable[..., tf.Tensor], ids: Any, table: Any, weights: Any, upstream: Any
+    ) -> Any:
         with tf.GradientTape() as tape:
             tape.watch([table, weights])
             output = lookup(ids, table, ids.with_values(weights))
@@ -123,16 +128,24 @@ def race(data: MovieLens) -> dict[str, float]:
 
     calls = {
         name: functools.partial(tf.function(step), lookup, ids, table, weights, upstream)
-        for name, lookup, ids in [("embedding_bag", eb.embedding_bag, bags), ("sparse_dense_matmul", matmul, matrix)]
+        for name, lookup, ids in [
+            ("embedding_bag", eb.embedding_bag, bags),
+            ("sparse_dense_matmul", matmul, matrix),
+        ]
     }
     for ours, theirs in zip(*(call() for call in calls.values()), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
-    return {name: statistics.median(timeit.repeat(call, number=1, repeat=5)) for name, call in calls.items()}
+    return {
+        name: statistics.median(timeit.repeat(call, number=1, repeat=5))
+        for name, call in calls.items()
+    }
 
 
 def main(_: list[str]) -> None:
     data = MovieLens.load()
-    print(f"Training on {len(data.train):,} MovieLens ratings, with {eb.build_info()['simd_target']} kernels.")
+    print(
+        f"Training on {len(data.train):,} ratings, with {eb.build_info()['simd_target']} kernels."
+    )
     errors = {**baseline_errors(data), "EmbeddingBag model": train_and_score(data, _EPOCHS.value)}
     print(f"\nRMSE on {len(data.test):,} held-out ratings, in stars (lower is better):")
     for name, error in errors.items():
@@ -142,7 +155,7 @@ def main(_: list[str]) -> None:
     seconds = race(data)
     for name, time in seconds.items():
         print(f"  {name:<22}{1e3 * time:,.1f} ms")
-    print(f"  embedding_bag is {seconds['sparse_dense_matmul'] / seconds['embedding_bag']:.0f}× as fast.")
+    print(f"  {'speedup':<22}{seconds['sparse_dense_matmul'] / seconds['embedding_bag']:.1f}×")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The contestants that run in a `tf.function`. Each gets its ids in the form that suits it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,8 @@ VERSION = f"TensorFlow {tf.__version__}"
 def _ours(table: Any, ids: Any, weights: Any) -> tf.Tensor:
     import tf_embeddingbag as eb  # Absent from Addons' environment.
 
+    if weights is not None and isinstance(ids, tf.RaggedTensor):
+        weights = ids.with_values(weights)
     return eb.embedding_bag(ids, table, weights)
 
 
@@ -88,25 +91,29 @@ def prepare(name: str, workload: Workload, job: str, arrays: Arrays) -> Callable
         table = tf.Variable(table)
         table.scatter_add(tf.IndexedSlices(tf.zeros_like(upstream[:1]), [0]))
 
-    def forward(table: Any, ids: Any, weights: Any = None) -> list[Any]:
-        return [lookup(table, ids, weights)]
+    # Arguments are plain tensors, as PyTorch's are. A variable is captured, as in a model.
+    inputs = {"ids": ids}
+    inputs |= {} if workload.variable else {"table": table}
+    inputs |= {"weights": weights} if workload.weighted else {}
+    inputs |= {} if job == FORWARD else {"upstream": upstream}
+    leaves = tf.nest.flatten(inputs, expand_composites=True)
 
-    def gradients(upstream: tf.Tensor, table: Any, ids: Any, weights: Any = None) -> list[Any]:
-        sources = [table] if weights is None else [table, weights]
+    @tf.function(autograph=False, jit_compile=name == contestants.GATHER_XLA)
+    def step(*tensors: tf.Tensor) -> list[Any]:
+        given = tf.nest.pack_sequence_as(inputs, tensors, expand_composites=True)
+        params, ids, weights = given.get("table", table), given["ids"], given.get("weights")
+        if job == FORWARD:
+            return [lookup(params, ids, weights)]
+        sources = [params] if weights is None else [params, weights]
         with tf.GradientTape() as tape:
             tape.watch(sources)
-            output = lookup(table, ids, weights)
-        return [output, *map(tf.convert_to_tensor, tape.gradient(output, sources, upstream))]
+            output = lookup(params, ids, weights)
+        return [
+            output,
+            *map(tf.convert_to_tensor, tape.gradient(output, sources, given["upstream"])),
+        ]
 
-    function = tf.function(
-        forward if job == FORWARD else gradients,
-        autograph=False,
-        jit_compile=name == contestants.GATHER_XLA,
-    )
-    arguments = [table, ids] if job == FORWARD else [upstream, table, ids]
-    arguments += [weights] if workload.weighted else []
-    function.get_concrete_function(*arguments)
-    return lambda: function(*arguments)
+    return functools.partial(step.get_concrete_function(*leaves), *leaves)
 
 
 def to_numpy(result: tf.Tensor) -> Any:
