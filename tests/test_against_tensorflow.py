@@ -34,7 +34,9 @@ def test_embedding_lookup_sparse(problem, combiner, max_norm):
     stock_options = {**options, "max_norm": max_norm and tf.constant(max_norm, tf.float64)}
     assert_same_function(
         lambda table, w: eb.embedding_bag(ids, table, ids.with_values(w), **options),
-        lambda table, w: tf.nn.embedding_lookup_sparse(table, ids, ids.with_values(w), **stock_options),
+        lambda table, w: tf.nn.embedding_lookup_sparse(
+            table, ids, ids.with_values(w), **stock_options
+        ),
         [problem.table, problem.weights],
         problem.upstream,
     )
@@ -44,7 +46,9 @@ def test_gather_and_reduce_max(problem):
     ids = problem.arrange(problem.ids)
     assert_same_function(
         lambda table, w: eb.embedding_bag(ids, table, ids.with_values(w), "max"),
-        lambda table, w: tf.math.segment_max(tf.gather(table, ids.values) * w[:, None], ids.value_rowids()),
+        lambda table, w: tf.math.segment_max(
+            tf.gather(table, ids.values) * w[:, None], ids.value_rowids()
+        ),
         [problem.table, problem.weights],
         problem.upstream,
     )
@@ -52,7 +56,11 @@ def test_gather_and_reduce_max(problem):
 
 @pytest.mark.parametrize(
     ("combiner", "stock"),
-    [("sum", tf.sparse.segment_sum), ("mean", tf.sparse.segment_mean), ("sqrtn", tf.sparse.segment_sqrt_n)],
+    [
+        ("sum", tf.sparse.segment_sum),
+        ("mean", tf.sparse.segment_mean),
+        ("sqrtn", tf.sparse.segment_sqrt_n),
+    ],
 )
 def test_sparse_segment_reductions(problem, combiner, stock):
     segments = problem.arrange(problem.ids).value_rowids()

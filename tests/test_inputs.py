@@ -27,7 +27,10 @@ ragged = tf.ragged.constant
         (ragged([[0, 1], []], row_splits_dtype=tf.int32), [[4, 6], [0, 0]]),
         (tf.RaggedTensor.from_uniform_row_length(ragged([[0], []]), 2), [[[1, 2], [0, 0]]]),
         (tf.SparseTensor([[3], [1]], [0, 1], [5]), [4, 6]),
-        (tf.SparseTensor([[1, 0, 2], [0, 1, 0]], [0, 1], [2, 2, 3]), [[[0, 0], [3, 4]], [[1, 2], [0, 0]]]),
+        (
+            tf.SparseTensor([[1, 0, 2], [0, 1, 0]], [0, 1], [2, 2, 3]),
+            [[[0, 0], [3, 4]], [[1, 2], [0, 0]]],
+        ),
         (tf.SparseTensor([[0, 2**62], [0, 2**62]], [1, 1], [1, 2**63 - 1]), [[6, 8]]),
     ],
 )

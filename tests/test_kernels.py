@@ -37,9 +37,30 @@ def test_bags_and_rows_that_span_several_tasks(combiner, dtype, max_norm):
     problem.check()
 
 
+@pytest.mark.parametrize("variable", [False, True])
+@pytest.mark.parametrize("width", [1, 2, 3, 4])
+def test_a_narrow_table_that_is_small_beside_the_batch(width, variable):
+    rng = np.random.default_rng(5)
+    lengths = rng.integers(0, 80, 1000)
+    problem = Problem.make(rng, 30000, width, lengths, combiner="sqrtn", padding_index=5)
+    problem.ids[::3] = rng.integers(4, 7, len(problem.ids[::3]))
+    problem.variable = variable
+    problem.check()
+
+
+@pytest.mark.parametrize("width", [1, 16])
+def test_a_hot_row_and_a_long_bag_keep_their_accuracy(width):
+    table, ids = tf.fill([1, width], 0.1), tf.zeros([1, 3_000_000], tf.int32)
+    with tf.GradientTape() as tape:
+        tape.watch(table)
+        output = eb.embedding_bag(ids, table)
+    # One running sum in float32 would be off by 1%.
+    np.testing.assert_allclose([output, tape.gradient(output, table, table)], 3e5, rtol=1e-4)
+
+
 @pytest.mark.parametrize("rows", [2, 2**11 + 1, 2**22 + 1])
 def test_grouping_by_keys_of_any_size(rows):
-    problem = Problem.make(np.random.default_rng(3), rows, 1, [400] * 100)
+    problem = Problem.make(np.random.default_rng(3), rows, 1, [400] * 100, tf.float16)
     problem.ids[:2] = rows - 1, 0
     problem.variable = True
     problem.check()
@@ -65,15 +86,19 @@ def tiled_problem(dtype, **options):
 
 @every_dtype
 @pytest.mark.parametrize("combiner", ["sum", "mean"])
-def test_tiled_forward_pass(combiner, dtype):
+def test_a_large_table_whose_rows_are_reused(combiner, dtype):
     problem = tiled_problem(dtype, combiner=combiner, padding_index=-1)
     problem.ids[::20] = -1
-    ids, weights = problem.arrange(problem.ids), problem.arrange(problem.weights)
-    output = eb.embedding_bag(ids, problem.table, weights, **problem.options)
+    # Only these columns have an upstream gradient, so that the reference needs no others.
+    columns = np.r_[0:40, 500:510, -40:0]
+    problem.upstream[:, 40:500] = problem.upstream[:, 510:-40] = 0
+    output, table_gradient, weights_gradient = problem.solve()
 
-    columns = np.r_[0:40, 1000:1010, -40:0]
     problem.table, problem.upstream = problem.table[:, columns], problem.upstream[:, columns]
-    assert_close(tf.constant(output.numpy()[:, columns]), problem.expected()[0])
+    expected = problem.expected()
+    assert_close(tf.constant(output.numpy()[:, columns]), expected[0])
+    assert_close(tf.constant(table_gradient.numpy()[:, columns]), expected[1])
+    assert_close(weights_gradient, expected[2])
 
 
 def test_tiled_forward_pass_reports_a_bad_id():

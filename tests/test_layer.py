@@ -21,7 +21,9 @@ def make_layer(combiner="mean", **options):
 
 
 def make_input(form, dtype="int64", **options):
-    return keras.Input([None], dtype=dtype, ragged=form == "ragged", sparse=form == "sparse", **options)
+    return keras.Input(
+        [None], dtype=dtype, ragged=form == "ragged", sparse=form == "sparse", **options
+    )
 
 
 @keras.saving.register_keras_serializable(package="tests")
@@ -63,7 +65,11 @@ def total(_, output):
 def train_one_step(model, inputs, **options):
     """Returns the table after one step of SGD that lowers the sum of the outputs."""
     model.compile(keras.optimizers.SGD(1.0), total, **options)
-    model.fit(tf.data.Dataset.from_tensors((inputs, tf.zeros([inputs.shape[0], 2]))), verbose=0, shuffle=False)
+    model.fit(
+        tf.data.Dataset.from_tensors((inputs, tf.zeros([inputs.shape[0], 2]))),
+        verbose=0,
+        shuffle=False,
+    )
     return model.get_weights()[0]
 
 
@@ -127,7 +133,9 @@ def test_weights_as_a_second_input(form):
     model = keras.Model([ids, weights], make_layer("sum", padding_index=-1)(ids, weights))
     values = tf.ragged.constant([[1.0, 0, 2], [], [3]])
     values = {"dense": values.to_tensor(), "ragged": values, "sparse": values.to_sparse()}[form]
-    assert_array_equal(model.predict([FORMS[form], values], verbose=0), [[11, 14], [0, 0], [21, 24]])
+    assert_array_equal(
+        model.predict([FORMS[form], values], verbose=0), [[11, 14], [0, 0], [21, 24]]
+    )
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -246,7 +254,9 @@ def test_a_warning_when_keras_pads_sparse_ids(form):
         make_model("functional", form).predict(examples, verbose=0)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*sparse=True")
-        keras.Sequential([make_input(form), make_layer(padding_index=0)]).predict(examples, verbose=0)
+        keras.Sequential([make_input(form), make_layer(padding_index=0)]).predict(
+            examples, verbose=0
+        )
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -267,8 +277,12 @@ def test_after_keras_maps_strings_to_ids(kind, form):
 @pytest.mark.parametrize("ragged", [False, True])
 def test_after_text_vectorization(ragged):
     vectorize = keras.layers.TextVectorization(vocabulary=["a", "b"], ragged=ragged)
-    model = keras.Sequential([keras.Input([], dtype="string"), vectorize, make_layer(padding_index=0)])
-    assert_array_equal(model.predict(tf.constant(["a b", "", "b"]), verbose=0), [[6, 7], [0, 0], [7, 8]])
+    model = keras.Sequential(
+        [keras.Input([], dtype="string"), vectorize, make_layer(padding_index=0)]
+    )
+    assert_array_equal(
+        model.predict(tf.constant(["a b", "", "b"]), verbose=0), [[6, 7], [0, 0], [7, 8]]
+    )
 
 
 def test_every_option_survives_the_config():

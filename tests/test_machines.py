@@ -31,7 +31,9 @@ def digest():
     cancelling.upstream[:] = np.resize([1e8, 1, -1e8], 3000)[:, None]
     problems = [cancelling, tiled_problem(tf.float32, combiner="mean")]
     for combiner in COMBINERS:
-        problem = Problem.make(rng, 9000, 20, [*rng.integers(0, 50, 3000), 30000], combiner=combiner)
+        problem = Problem.make(
+            rng, 9000, 20, [*rng.integers(0, 50, 3000), 30000], combiner=combiner
+        )
         problem.ids[::3] = 7
         problem.variable = combiner != "sum"
         problems.append(problem)

@@ -12,7 +12,9 @@ from tests.problems import COMBINERS, T, dense, on_path
 def solve(path, ids, weights=None, table=T, **options):
     """The output, and the gradients of its sum for the table and the flat weights."""
     ids = tf.ragged.constant(ids, tf.int64)
-    flat = tf.ones_like(ids.values, tf.float32) if weights is None else tf.constant(weights, "float")
+    flat = (
+        tf.ones_like(ids.values, tf.float32) if weights is None else tf.constant(weights, "float")
+    )
 
     def run(table, flat):
         with tf.GradientTape() as tape:
@@ -43,14 +45,18 @@ def test_trailing_empty_rows_of_a_sparse_tensor(path):
     ("combiner", "weights"), [("mean", [0, 0, 2]), ("sqrtn", [0, 0, 2]), ("mean", [1, -1, 2])]
 )
 def test_a_zero_divisor_gives_zeros_and_zero_gradients(path, combiner, weights):
-    output, table_gradient, weights_gradient = solve(path, [[0, 1], [2]], weights, combiner=combiner)
+    output, table_gradient, weights_gradient = solve(
+        path, [[0, 1], [2]], weights, combiner=combiner
+    )
     assert_array_equal(output, [[0, 0], [5, 6]])
     assert_array_equal(table_gradient, [[0, 0], [0, 0], [1, 1], [0, 0]])
     assert_array_equal(weights_gradient, [0, 0, 0])
 
 
 def test_padding(path):
-    output, table_gradient, _ = solve(path, [[1, 0, 3], [0, 0, 0]], combiner="mean", padding_index=0)
+    output, table_gradient, _ = solve(
+        path, [[1, 0, 3], [0, 0, 0]], combiner="mean", padding_index=0
+    )
     assert_array_equal(output, [[5, 6], [0, 0]])
     assert_array_equal(table_gradient, [[0, 0], [0.5, 0.5], [0, 0], [0.5, 0.5]])
 
@@ -67,7 +73,9 @@ def test_nan_in_a_padded_row_or_weight_reaches_nothing(path, combiner):
 
 def test_max_with_ties_nan_and_infinities(path):
     lowest = np.finfo(np.float32).min
-    table = np.float32([[1, 5, -np.inf, -np.inf], [np.nan, 5, -np.inf, lowest], [np.nan, 5, -np.inf, lowest]])
+    table = np.float32(
+        [[1, 5, -np.inf, -np.inf], [np.nan, 5, -np.inf, lowest], [np.nan, 5, -np.inf, lowest]]
+    )
     output, table_gradient, weights_gradient = solve(path, [[0, 1, 2]], None, table, combiner="MAX")
     assert_array_equal(output, [[np.nan, 5, -np.inf, lowest]])
     assert_array_equal(table_gradient, [[0, 1, 1, 0], [1, 0, 0, 1], [0, 0, 0, 0]])

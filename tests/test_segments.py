@@ -28,7 +28,9 @@ def test_random_segments(seed, variable, path):
             )
         return output, *tape.gradient(output, [table, weights], tf.constant(problem.upstream))
 
-    output, table_gradient, weights_gradient = on_path(path, run)(tf.constant(problem.weights[order]))
+    output, table_gradient, weights_gradient = on_path(path, run)(
+        tf.constant(problem.weights[order])
+    )
     expected = problem.expected()
     assert_close(output, expected[0])
     assert_close(table_gradient, expected[1])
@@ -64,7 +66,9 @@ def test_no_entries(make, path):
 @pytest.mark.parametrize("num_segments", [None, 5])
 def test_static_shape(make, num_segments):
     data = make(T)
-    combine = tf.function(lambda ids: eb.sparse_segment_combine(data, ids, ids, None, "sum", num_segments))
+    combine = tf.function(
+        lambda ids: eb.sparse_segment_combine(data, ids, ids, None, "sum", num_segments)
+    )
     output = combine.get_concrete_function(tf.TensorSpec([None], tf.int32)).structured_outputs
     assert output.shape.as_list() == [num_segments, 2]
 
@@ -85,7 +89,9 @@ def test_static_shape(make, num_segments):
 )
 def test_bad_arguments(arguments, message, make):
     with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match=message):
-        eb.sparse_segment_combine(make(T), **{"indices": [0, 1], "segment_ids": [1, 0], **arguments})
+        eb.sparse_segment_combine(
+            make(T), **{"indices": [0, 1], "segment_ids": [1, 0], **arguments}
+        )
 
 
 def test_a_negative_count_at_run_time():

@@ -24,7 +24,9 @@ def build(bazel: list[str], flags: list[str], destination: Path) -> None:
     destination.mkdir(parents=True, exist_ok=True)
     for name in ask("cquery", "--output=files", TARGET):
         # Source files of other repositories are linked into the execution root only when compiled.
-        source = (execution_root.parent.parent if name.startswith("external/") else execution_root) / name
+        source = (
+            execution_root.parent.parent if name.startswith("external/") else execution_root
+        ) / name
         copy = destination / source.name
         if not copy.exists() or not filecmp.cmp(source, copy, shallow=False):
             copy.unlink(missing_ok=True)  # Writing into a loaded library would crash its process.

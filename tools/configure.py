@@ -73,7 +73,7 @@ def main() -> None:
     parser.add_argument(
         "--highway",
         default=os.environ.get("HIGHWAY"),
-        help=f"your own Highway's prefix (default: $HIGHWAY, or {HIGHWAY_VERSION} from conda-forge)",
+        help=f"your Highway's prefix (default: $HIGHWAY, or {HIGHWAY_VERSION} from conda-forge)",
     )
     arguments = parser.parse_args()
 
