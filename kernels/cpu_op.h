@@ -53,6 +53,11 @@ inline Ids IdsOf(const tf::Tensor& tensor) {
                                         : Ids(DataOf<const int64_t>(tensor));
 }
 
+// Accumulator<T>, for a table of `dtype`.
+inline tf::DataType AccumulatorType(tf::DataType dtype) {
+  return dtype == tf::DT_DOUBLE ? tf::DT_DOUBLE : tf::DT_FLOAT;
+}
+
 // Calls visit(T{}) with the element type T of `dtype`, which the op's definition has restricted.
 template <typename Visit>
 absl::Status VisitElementType(tf::DataType dtype, const Visit& visit) {

@@ -64,7 +64,7 @@ class LookupOp : public CpuOp {
 
   absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const final {
     Tables tables;
-    TF_RETURN_IF_ERROR(tables.Read(context, TableCount(), dtype_));
+    TF_RETURN_IF_ERROR(tables.OpenForReading(context, TableCount(), dtype_));
     for (Call call{context, threads, 0, TableCount()}; call.table < call.tables; ++call.table) {
       const absl::StatusOr<LookupInputs> inputs = ReadInputs(call, tables[call.table]);
       absl::Status status = inputs.ok() ? RunTable(call, *inputs) : inputs.status();

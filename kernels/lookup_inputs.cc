@@ -98,7 +98,7 @@ absl::StatusOr<tf::TensorShape> TableShape::RowsFor(tf::TensorShape outer) const
 
 absl::Status CheckWeights(const tf::Tensor& weights, const tf::Tensor& indices,
                           tf::DataType table_dtype) {
-  const tf::DataType expected = table_dtype == tf::DT_DOUBLE ? tf::DT_DOUBLE : tf::DT_FLOAT;
+  const tf::DataType expected = AccumulatorType(table_dtype);
   if (weights.dtype() != expected) {
     return Invalid("For a table of ", tf::DataTypeString(table_dtype), ", weights must be ",
                    tf::DataTypeString(expected), ", not ", tf::DataTypeString(weights.dtype()),

@@ -1,115 +1,98 @@
 #include "kernels/tables.h"
 
-#include <cstdint>
-#include <iterator>
-#include <map>
-#include <mutex>
+#include <cstring>
 #include <set>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "kernels/attributes.h"
-#include "kernels/cpu/memory.h"
+#include "kernels/huge_pages.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/framework/resource_mgr.h"
 #include "tensorflow/core/framework/types.h"
+#include "tensorflow/core/platform/statusor.h"
 
 namespace tf_embeddingbag {
+namespace {
 
 namespace tf = tensorflow;
 
-namespace {
-
-// Decides when to move a variable onto huge pages. Nearly every lookup in a large table on small
-// pages misses the TLB, which costs about as much as fetching the row.
-class HugePagePlan {
- public:
-  // True at a variable's first lookup. An assignment may give it a new buffer, perhaps at every
-  // step, so each further move must wait for four times as many lookups in one buffer.
-  bool IsDue(tf::Var* variable) {
-    const std::scoped_lock lock(mutex_);
-    auto found = records_.find(variable);
-    if (found == records_.end() || !found->second.variable.GetNewRef()) {
-      ForgetDeadVariables();
-      found = records_.emplace(variable, Record{tf::core::WeakPtr<tf::Var>(variable)}).first;
-    }
-    Record& record = found->second;
-    const void* buffer = variable->tensor()->data();
-    if (std::exchange(record.buffer, buffer) != buffer) record.lookups_to_wait = record.patience;
-    if (--record.lookups_to_wait != 0) return false;
-    record.patience *= 4;
-    return true;
+absl::Status CheckContents(tf::Var& variable, tf::DataType dtype) {
+  if (!variable.is_initialized || !variable.tensor()->IsInitialized()) {
+    return absl::FailedPreconditionError("The handle is not an initialized variable.");
   }
-
- private:
-  struct Record {
-    tf::core::WeakPtr<tf::Var> variable;
-    const void* buffer = nullptr;
-    int64_t lookups_to_wait = 0;
-    int64_t patience = 1;
-  };
-
-  void ForgetDeadVariables() {
-    for (auto record = records_.begin(); record != records_.end();) {
-      record = record->second.variable.GetNewRef() ? std::next(record) : records_.erase(record);
-    }
+  if (variable.tensor()->dtype() != dtype) {
+    return Invalid("The variable holds ", tf::DataTypeString(variable.tensor()->dtype()), ", but ",
+                   tf::DataTypeString(dtype), " is expected.");
   }
+  return absl::OkStatus();
+}
 
-  std::mutex mutex_;
-  std::map<const tf::Var*, Record> records_;
-};
-
-void ConsiderHugePages(tf::Var* variable) {
-  // The TLB covers a smaller table on small pages.
-  constexpr int64_t kMinBytes = 16 << 20;
-  static auto* const plan = new HugePagePlan;
-  const auto bytes = static_cast<int64_t>(variable->tensor()->TotalBytes());
-  if (bytes >= kMinBytes && plan->IsDue(variable)) {
-    cpu::MoveToHugePages(variable->tensor()->data(), bytes);
-  }
+// Gives the variable a buffer of its own, if a tensor that was read from it still shares it. Unlike
+// TensorFlow's sparse updates, this does not make every later read of the variable a copy.
+absl::Status Unshare(tf::OpKernelContext* context, tf::Tensor& tensor) {
+  if (tensor.NumElements() == 0 || tensor.RefCountIsOne()) return absl::OkStatus();
+  tf::Tensor copy;
+  TF_RETURN_IF_ERROR(context->allocate_temp(tensor.dtype(), tensor.shape(), &copy));
+  std::memcpy(copy.data(), tensor.data(), tensor.TotalBytes());
+  tensor = std::move(copy);
+  return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::Status Tables::Read(tf::OpKernelContext* context, int count, tf::DataType dtype) {
+absl::Status Tables::OpenForReading(tf::OpKernelContext* context, int count, tf::DataType dtype) {
   if (context->input_dtype(0) != tf::DT_RESOURCE) {
     for (int table = 0; table < count; ++table) tensors_.push_back(&context->input(table));
     return absl::OkStatus();
   }
-
-  // Each once, and by ascending address as TensorFlow's updates take them, to avoid deadlock.
-  std::set<tf::Var*> distinct;
-  for (int table = 0; table < count; ++table) {
-    const tf::Tensor& handle = context->input(table);
-    if (handle.NumElements() != 1) {
-      return Invalid("params must be one variable handle, but has shape ",
-                     handle.shape().DebugString(), ".");
-    }
-    const absl::Status found = tf::LookupResource(context, handle.flat<tf::ResourceHandle>()(0),
-                                                  &variables_.emplace_back());
-    if (!found.ok()) {
-      return absl::FailedPreconditionError(
-          absl::StrCat("params is not an initialized variable: ", found.message()));
-    }
-    distinct.insert(variables_.back().get());
-  }
-  locks_.reserve(distinct.size());
-  for (tf::Var* variable : distinct) locks_.emplace_back(*variable->mu());
-
+  TF_ASSIGN_OR_RETURN(const auto distinct, FindVariables(context, count));
+  read_locks_.reserve(distinct.size());
+  for (tf::Var* variable : distinct) read_locks_.emplace_back(*variable->mu());
   for (const auto& variable : variables_) {
-    const tf::Tensor* tensor = variable->tensor();
-    if (!variable->is_initialized || !tensor->IsInitialized()) {
-      return absl::FailedPreconditionError("params is not an initialized variable.");
-    }
-    if (tensor->dtype() != dtype) {
-      return Invalid("params holds ", tf::DataTypeString(tensor->dtype()), ", but T is ",
-                     tf::DataTypeString(dtype), ".");
-    }
+    TF_RETURN_IF_ERROR(CheckContents(*variable, dtype));
     ConsiderHugePages(variable.get());
-    tensors_.push_back(tensor);
   }
   return absl::OkStatus();
+}
+
+absl::Status Tables::OpenForWriting(tf::OpKernelContext* context,
+                                    const std::vector<tf::DataType>& dtypes) {
+  const auto count = static_cast<int>(dtypes.size());
+  TF_ASSIGN_OR_RETURN(const auto distinct, FindVariables(context, count));
+  if (distinct.size() != dtypes.size()) return Invalid("A table and its slots must all differ.");
+  write_locks_.reserve(count);
+  for (tf::Var* variable : distinct) write_locks_.emplace_back(*variable->mu());
+  for (int i = 0; i < count; ++i) {
+    TF_RETURN_IF_ERROR(CheckContents(*variables_[i], dtypes[i]));
+    TF_RETURN_IF_ERROR(Unshare(context, *variables_[i]->tensor()));
+    ConsiderHugePages(variables_[i].get());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::set<tf::Var*>> Tables::FindVariables(tf::OpKernelContext* context, int count) {
+  std::set<tf::Var*> distinct;
+  for (int input = 0; input < count; ++input) {
+    const tf::Tensor& handle = context->input(input);
+    if (handle.NumElements() != 1) {
+      return Invalid("Input ", input, " must be one variable handle, but has shape ",
+                     handle.shape().DebugString(), ".");
+    }
+    auto& variable = variables_.emplace_back();
+    const absl::Status found =
+        tf::LookupResource(context, handle.flat<tf::ResourceHandle>()(0), &variable);
+    if (!found.ok()) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("The handle is not an initialized variable: ", found.message()));
+    }
+    distinct.insert(variable.get());
+    tensors_.push_back(variable->tensor());
+  }
+  return distinct;
 }
 
 }  // namespace tf_embeddingbag

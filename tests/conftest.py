@@ -16,3 +16,9 @@ def path(request):
 @pytest.fixture(autouse=True)
 def _seed_keras():
     keras.utils.set_random_seed(0)
+
+
+@pytest.fixture(scope="session")
+def mirrored():
+    """One for all tests: a second strategy would reuse the keys of the first one's collectives."""
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])

@@ -1,6 +1,7 @@
-"""Runs Python in a new process, for settings that are read only at start-up."""
+"""Runs Python in a new process, for settings that are read only at start-up or for its memory."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -18,3 +19,15 @@ def run_python(*arguments, cwd=ROOT, check=True, **environment):
     )
     assert not check or result.returncode == 0, result.stdout[-4000:] + result.stderr[-4000:]
     return result
+
+
+def peak_growth(function):
+    """The bytes by which resident memory peaks above its level before the call."""
+
+    def status(field):
+        return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status("VmRSS")
+    function()
+    return status("VmHWM") - before

@@ -13,7 +13,9 @@ def test_the_demo_beats_its_baselines():
     data = movielens.MovieLens.load()
     assert len(data.train) + len(data.test) == 100_004
     assert data.histories.values.shape == [len(data.train)]  # Nothing held out is in a history.
-    assert movielens.train_and_score(data, epochs=2) < min(movielens.baseline_errors(data).values())
+    assert movielens.train_and_score(data, epochs=2)[0] < min(
+        movielens.baseline_errors(data).values()
+    )
     assert set(movielens.race(data)) == {"embedding_bag", "sparse_dense_matmul"}
 
 
@@ -24,7 +26,7 @@ def test_the_benchmark_reports_who_ran_and_who_is_missing(tmp_path, monkeypatch)
         [contestants.OURS, contestants.PYTORCH, *contestants.STOCK_TENSORFLOW]
     ) as field:
         result = race.run(field, workload, workloads.GRADIENTS, rounds=1)
-    text = report.write(tmp_path, [result], [result])
+    text = report.write(tmp_path, [result], [result], [])
     assert "| PyTorch | missing |" in text
     assert re.search(r"\| sparse_dense_matmul \| [\d.]+ ", text)
     assert {path.suffix for path in tmp_path.iterdir()} == {".md", ".json", ".png"}

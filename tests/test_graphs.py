@@ -168,9 +168,8 @@ def test_a_saved_model_runs_and_trains(tmp_path):
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
-def test_a_mirrored_variable(wrap):
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-    with strategy.scope():
+def test_a_mirrored_variable(wrap, mirrored):
+    with mirrored.scope():
         table = tf.Variable(T)
 
     def gradient():
@@ -178,9 +177,9 @@ def test_a_mirrored_variable(wrap):
             output = eb.embedding_bag(IDS, table)
         return tape.gradient(output, table)
 
-    per_replica = wrap(lambda: strategy.run(gradient))()
-    for result in strategy.experimental_local_results(per_replica):
+    per_replica = wrap(lambda: mirrored.run(gradient))()
+    for result in mirrored.experimental_local_results(per_replica):
         assert_array_equal(dense(result), GRADIENT)
-    with strategy.scope():
+    with mirrored.scope():
         assert_array_equal(wrap(lambda: eb.embedding_bag(IDS, table))(), POOLED)
     assert_array_equal(dense(wrap(gradient)()), GRADIENT)

@@ -108,14 +108,14 @@ def test_xla_is_declined_for_a_varying_number_of_ids_unless_asked_for(form):
         assert model.jit_compile
 
 
-def test_two_replicas_train_as_one_does():
+def test_two_replicas_train_as_one_does(mirrored):
     def train():
         model = make_model("functional", "dense")
         model.compile("sgd", "mean_squared_error")
         model.fit(np.int64([[0, 1], [1, -1], [3, 3], [1, 2]]), np.zeros([4, 2]), verbose=0)
         return model.get_weights()[0]
 
-    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+    with mirrored.scope():
         mirrored = train()
     assert_allclose(mirrored, train(), rtol=1e-6)
     assert np.all(mirrored < T)

@@ -1,16 +1,15 @@
 """Results on other SIMD targets and thread counts, and the memory that a lookup takes."""
 
 import hashlib
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tf_embeddingbag as eb
+from tests.lazy_reference import make, slices
 from tests.problems import COMBINERS, Problem, dense
-from tests.processes import run_python
+from tests.processes import peak_growth, run_python
 from tests.test_kernels import tiled_problem
 
 
@@ -19,13 +18,14 @@ def test_the_kernels_on_another_simd_target(target):
     script = (
         "import pytest, tf_embeddingbag as eb;"
         f"assert eb.build_info()['simd_target'] == {target!r};"
-        "exit(pytest.main(['tests/test_kernels.py', '-qx', '-p', 'no:cacheprovider']))"
+        "files = ['tests/test_kernels.py', 'tests/test_update_kernels.py'];"
+        "exit(pytest.main([*files, '-qx', '-p', 'no:cacheprovider']))"
     )
     assert " passed" in run_python("-c", script, TF_EMBEDDINGBAG_SIMD=target.lower()).stdout
 
 
 def digest():
-    """Hashes the results of lookups whose rounding would betray any change in order."""
+    """Hashes the results of lookups and updates whose rounding would betray any change in order."""
     rng = np.random.default_rng(0)
     cancelling = Problem.make(rng, 1, 4, [1] * 3000, weighted=False)
     cancelling.upstream[:] = np.resize([1e8, 1, -1e8], 3000)[:, None]
@@ -38,6 +38,11 @@ def digest():
         problem.variable = combiner != "sum"
         problems.append(problem)
     results = [dense(result).tobytes() for problem in problems for result in problem.solve()]
+    gradient = slices(np.minimum(rng.zipf(1.3, 40000), 8999), rng.normal(size=[40000, 20]))
+    for name, dtype in [("sgd", tf.float32), ("adam", tf.float32), ("rowwise", tf.bfloat16)]:
+        table = tf.Variable(tf.ones([9000, 20], dtype))
+        make(name).apply([gradient], [table])
+        results.append(table.numpy().tobytes())
     return hashlib.sha256(b"".join(results)).hexdigest()
 
 
@@ -45,18 +50,6 @@ def digest():
 def test_the_same_bits_at_any_thread_count(threads):
     script = "from tests.test_machines import digest; print(digest())"
     assert run_python("-c", script, TF_NUM_INTRAOP_THREADS=str(threads)).stdout.strip() == digest()
-
-
-def peak_growth(function):
-    """The bytes by which resident memory peaks above its level before the call."""
-
-    def status(field):
-        return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-
-    Path("/proc/self/clear_refs").write_text("5")
-    before = status("VmRSS")
-    function()
-    return status("VmHWM") - before
 
 
 def check_memory():

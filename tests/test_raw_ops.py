@@ -123,7 +123,7 @@ def test_bad_handles():
         ops.resource_embedding_bag(**{**BAG, "params": [handle]}, T=tf.float32)
 
     variable = tf.Variable(T.astype(np.float16))
-    with pytest.raises(tf.errors.InvalidArgumentError, match="holds half, but T is float"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="holds half, but float is"):
         lookup(variable.handle)
     with pytest.raises(tf.errors.InvalidArgumentError, match="one variable handle"):
         lookup(tf.broadcast_to(variable.handle, [2]))

@@ -1,6 +1,6 @@
 """A fast EmbeddingBag for TensorFlow and Keras 3."""
 
-from tf_embeddingbag import layers
+from tf_embeddingbag import layers, optimizers
 from tf_embeddingbag._backend import portable
 from tf_embeddingbag._functions import embedding_bag, sparse_segment_combine
 from tf_embeddingbag._library import build_info
@@ -13,6 +13,7 @@ __all__ = [
     "build_info",
     "embedding_bag",
     "layers",
+    "optimizers",
     "portable",
     "sparse_segment_combine",
 ]

@@ -29,7 +29,7 @@ _requested = contextvars.ContextVar("portable", default=False)
 
 @contextlib.contextmanager
 def portable() -> Iterator[None]:
-    """Within this scope and thread, lookups run and are traced with stock TensorFlow ops only.
+    """Within this scope and thread, lookups and updates use stock TensorFlow ops only.
 
     `tf.function(jit_compile=True)` does this by itself. Use it for a graph that XLA will compile
     later, or that must load without this package. A `tf.function` that was traced earlier keeps
@@ -46,10 +46,12 @@ def portable_is_requested() -> bool:
     return _requested.get()
 
 
+def needs_portable(table: Table) -> bool:
+    return portable_is_requested() or _private_api.is_tracing_for_xla() or not _is_on_cpu(table)
+
+
 def backend_for(table: Table) -> Backend:
-    if portable_is_requested() or _private_api.is_tracing_for_xla() or not _is_on_cpu(table):
-        return _portable
-    return _native
+    return _portable if needs_portable(table) else _native
 
 
 def _is_on_cpu(table: Table) -> bool:

@@ -101,6 +101,15 @@ def _local_replica(variable: tf.Variable) -> tf.Variable:
     return variable
 
 
+def shape_of(table: Table) -> tf.Tensor:
+    """In int64. `tf.shape` would read a variable, which can mean copying it whole."""
+    if table.shape.is_fully_defined():
+        return tf.constant(table.shape.as_list(), tf.int64)
+    if isinstance(table, tf.Variable):
+        return tf.raw_ops.VariableShape(input=table.handle, out_type=tf.int64)
+    return tf.shape(table, tf.int64)
+
+
 def accumulator_dtype(dtype: tf.DType) -> tf.DType:
     return tf.float64 if dtype == tf.float64 else tf.float32
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tf_embeddingbag._bags import Bags, Ordering, with_dense_gradient
 from tf_embeddingbag._checks import Check, asserting, same_shape
-from tf_embeddingbag._inputs import Table, accumulator_dtype
+from tf_embeddingbag._inputs import Table, accumulator_dtype, shape_of
 from tf_embeddingbag._pooling import Pooling
 
 
@@ -67,7 +67,7 @@ def pool(table: Table, bags: Bags, pooling: Pooling) -> tf.Tensor:
     checks = bags.checks + layout.checks
     if bags.weights is not None:
         checks += same_shape(bags.weights, ids, "weights must have the shape of indices.")
-    kept, bad, id_checks = _classify(ids, tf.shape(table, tf.int64)[0], pooling)
+    kept, bad, id_checks = _classify(ids, shape_of(table)[0], pooling)
 
     with asserting(checks + id_checks):
         # From here on, whatever belongs to an entry has an axis for columns.
@@ -99,7 +99,9 @@ def pool(table: Table, bags: Bags, pooling: Pooling) -> tf.Tensor:
         pooled = tf.cast(tf.where(sound, pooled, tf.constant(math.nan, dtype)), table.dtype)
     if table.shape.rank == 2:
         return pooled
-    return tf.reshape(pooled, tf.concat([tf.shape(pooled)[:-1], tf.shape(table)[1:]], axis=0))
+    return tf.reshape(
+        pooled, tf.concat([tf.shape(pooled, tf.int64)[:-1], shape_of(table)[1:]], axis=0)
+    )
 
 
 def order_segments(segment_ids: tf.Tensor, num_segments: tf.Tensor | None) -> Ordering:
@@ -155,7 +157,6 @@ def _classify(
 def _gather(table: Table, ids: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
     """The flattened row of each kept id, and any row for the others."""
     dtype = accumulator_dtype(table.dtype)
-    width = tf.reduce_prod(tf.shape(table)[1:])
     if table.shape[:1].is_fully_defined() and table.shape[0] == 0:
         table = tf.concat([table, tf.zeros([1, *table.shape[1:]], table.dtype)], axis=0)
     if not isinstance(table, tf.Variable):
@@ -165,7 +166,8 @@ def _gather(table: Table, ids: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
     rows = tf.cast(tf.gather(table, tf.where(kept, ids, stand_in)), dtype)
     if table.shape.rank == 2:
         return rows
-    return tf.reshape(rows, tf.concat([tf.shape(ids), [width]], axis=0))
+    width = tf.reduce_prod(shape_of(table)[1:])
+    return tf.reshape(rows, tf.concat([tf.shape(ids, tf.int64), [width]], axis=0))
 
 
 def _clip(rows: tf.Tensor, max_norm: float) -> tf.Tensor:

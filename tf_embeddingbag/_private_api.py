@@ -1,5 +1,6 @@
 """Everything that the package takes from the private parts of TensorFlow and Keras."""
 
+import inspect
 from typing import Any
 
 import tensorflow as tf
@@ -11,12 +12,16 @@ from tensorflow.python.ops.resource_variable_ops import is_resource_variable, va
 __all__ = [
     "AutocastScope",
     "accept_python_inputs",
+    "calling_instance",
+    "copy_weight_decay_exclusions",
     "is_resource_variable",
     "is_tracing_for_xla",
+    "learning_rate_setting",
     "register_read_only_resource_op",
     "unwanted_inputs",
     "variable_accessed",
     "variable_shape",
+    "variables_trained_by",
 ]
 
 
@@ -40,3 +45,26 @@ def accept_python_inputs(layer: Any) -> None:
     """Lets nested lists reach `call` whole. Keras would refuse them, or convert each number."""
     layer._allow_non_tensor_positional_args = True
     layer._convert_input_args = False
+
+
+def calling_instance(kind: type) -> Any:
+    """The nearest object of this kind that has a method on the call stack, or None."""
+    frame = inspect.currentframe()
+    while frame and not isinstance(frame.f_locals.get("self"), kind):
+        frame = frame.f_back
+    return frame.f_locals["self"] if frame else None
+
+
+def variables_trained_by(optimizer: Any) -> list[Any]:
+    return list(optimizer._trainable_variables)
+
+
+def learning_rate_setting(optimizer: Any) -> Any:
+    """The variable, schedule or function itself, and not its current value."""
+    return optimizer._learning_rate
+
+
+def copy_weight_decay_exclusions(source: Any, target: Any) -> None:
+    for name in ("_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern"):
+        if hasattr(source, name):
+            setattr(target, name, getattr(source, name))

@@ -4,6 +4,9 @@
 COPTS = [
     "-std=c++17",
     "-O3",
+    # These two change no result. They let loops with roots and comparisons vectorize.
+    "-fno-math-errno",
+    "-fno-trapping-math",
     "-fvisibility=hidden",
     "-fvisibility-inlines-hidden",
     "-Wall",

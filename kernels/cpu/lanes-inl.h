@@ -1,4 +1,4 @@
-// Loads and stores that convert between an element type and the lanes that compute on it.
+// Small pieces of the SIMD loops, above all loads and stores that convert the element type.
 // Highway includes this once for each instruction set, hence the unusual guard.
 
 #if defined(KERNELS_CPU_LANES_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -11,6 +11,7 @@
 #include <cstdint>
 
 #include "hwy/highway.h"
+#include "kernels/core/views.h"
 #include "kernels/cpu/memory.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -69,6 +70,37 @@ HWY_INLINE hn::Mask<D> WonBy(D d, int32_t position, const int32_t* winners,
 template <class D>
 HWY_INLINE hn::Vec<D> Divide(D d, hn::Vec<D> sums, hn::TFromD<D> divisor) {
   return divisor == 0 ? hn::Zero(d) : hn::Div(sums, hn::Set(d, divisor));
+}
+
+// A dot product, with the widest vectors that the row can fill.
+template <typename T, typename Other, class D = hn::ScalableTag<Accumulator<T>>>
+HWY_INLINE Accumulator<T> DotOf(const T* first, const Other* second, int64_t width) {
+  const D d;
+  constexpr int64_t kStep = kLanes<D>;
+  if constexpr (kStep > 1) {
+    if (width < kStep) {
+      return DotOf<T, Other, hn::CappedTag<Accumulator<T>, kStep / 2>>(first, second, width);
+    }
+  }
+  // Two sums, so that each addition need not wait for the one before.
+  auto even = hn::Zero(d);
+  auto odd = hn::Zero(d);
+  int64_t c = 0;
+  for (; c + 2 * kStep <= width; c += 2 * kStep) {
+    even = hn::MulAdd(Read(d, first + c), Read(d, second + c), even);
+    odd = hn::MulAdd(Read(d, first + c + kStep), Read(d, second + c + kStep), odd);
+  }
+  if (c + kStep <= width) {
+    even = hn::MulAdd(Read(d, first + c), Read(d, second + c), even);
+    c += kStep;
+  }
+  if (c < width) {
+    // The last vector is moved back to end with the row, less the lanes that were counted.
+    const int64_t last = width - kStep;
+    const auto products = hn::Mul(Read(d, first + last), Read(d, second + last));
+    odd = hn::Add(odd, hn::IfThenZeroElse(hn::FirstN(d, c - last), products));
+  }
+  return hn::ReduceSum(d, hn::Add(even, odd));
 }
 
 HWY_INLINE void Prefetch(const void* from, int64_t bytes) {

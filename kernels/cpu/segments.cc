@@ -13,11 +13,6 @@
 namespace tf_embeddingbag::cpu {
 namespace {
 
-struct Position {
-  uint32_t key;
-  int32_t position;
-};
-
 struct PositionSource {
   Segments segments;
 
@@ -41,6 +36,10 @@ int64_t BagOf(const int64_t* coordinates, const int64_t* shape, int64_t rank) {
 }
 
 }  // namespace
+
+Groups<Position> GroupPositions(Ids ids, int64_t size, int64_t limit, const Threads& threads) {
+  return Group<Position>(PositionSource{{ids, size, limit}}, limit, threads);
+}
 
 bool Segments::WriteRowSplits(int64_t* row_splits) const {
   const Segments self = *this;  // A local copy stays in registers across the stores.
@@ -66,7 +65,7 @@ bool Segments::WriteRowSplits(int64_t* row_splits) const {
 }
 
 void Segments::WriteOrder(int64_t* order, const Threads& threads) const {
-  const auto groups = Group<Position>(PositionSource{*this}, count, threads);
+  const auto groups = GroupPositions(ids, size, count, threads);
   for (int64_t i = 0; i < size; ++i) order[i] = groups.items[i].position;
 }
 

@@ -7,10 +7,19 @@
 #include <optional>
 
 #include "kernels/core/views.h"
+#include "kernels/cpu/group.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/threads.h"
 
 namespace tf_embeddingbag::cpu {
+
+struct Position {
+  uint32_t key;
+  int32_t position;
+};
+
+// Groups the positions 0 to size - 1 by their ids, which are in [0, limit).
+Groups<Position> GroupPositions(Ids ids, int64_t size, int64_t limit, const Threads& threads);
 
 // `size` segment ids, each in [0, count).
 struct Segments {

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "kernels/core/update.h"
 #include "kernels/core/views.h"
 #include "kernels/cpu/entries.h"
 #include "kernels/cpu/schedule.h"
@@ -81,6 +82,13 @@ struct Rows {
 
   // Divides an unfinished row and rounds it to T. A zero divisor gives zeros.
   static void Finish(const Accumulator<T>* sums, Accumulator<T> divisor, int64_t width, T* row);
+};
+
+template <typename T>
+struct Updates {
+  // Updates row ids[i] and its slots with gradients[i], for each i in order.
+  static void Apply(const Update<T>& update, int count, const int64_t* ids,
+                    const Accumulator<T>* const* gradients);
 };
 
 // A tile is a dense copy of kColumns columns of some consecutive rows of a table.

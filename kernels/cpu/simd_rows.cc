@@ -24,37 +24,6 @@ constexpr int kRowsAhead = 32;
 template <typename T>
 using Tag = hn::ScalableTag<Accumulator<T>>;
 
-// Uses the widest vectors that the row can fill.
-template <typename T, typename Other, class D = Tag<T>>
-HWY_INLINE Accumulator<T> DotOf(const T* first, const Other* second, int64_t width) {
-  const D d;
-  constexpr int64_t kStep = kLanes<D>;
-  if constexpr (kStep > 1) {
-    if (width < kStep) {
-      return DotOf<T, Other, hn::CappedTag<Accumulator<T>, kStep / 2>>(first, second, width);
-    }
-  }
-  // Two sums, so that each addition need not wait for the one before.
-  auto even = hn::Zero(d);
-  auto odd = hn::Zero(d);
-  int64_t c = 0;
-  for (; c + 2 * kStep <= width; c += 2 * kStep) {
-    even = hn::MulAdd(Read(d, first + c), Read(d, second + c), even);
-    odd = hn::MulAdd(Read(d, first + c + kStep), Read(d, second + c + kStep), odd);
-  }
-  if (c + kStep <= width) {
-    even = hn::MulAdd(Read(d, first + c), Read(d, second + c), even);
-    c += kStep;
-  }
-  if (c < width) {
-    // The last vector is moved back to end with the row, less the lanes that were counted.
-    const int64_t last = width - kStep;
-    const auto products = hn::Mul(Read(d, first + last), Read(d, second + last));
-    odd = hn::Add(odd, hn::IfThenZeroElse(hn::FirstN(d, c - last), products));
-  }
-  return hn::ReduceSum(d, hn::Add(even, odd));
-}
-
 template <typename T>
 HWY_INLINE Accumulator<T> WinnerDotOf(const T* first, const T* second, int64_t width,
                                       const int32_t* winners, int32_t position) {

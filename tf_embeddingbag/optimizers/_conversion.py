@@ -1,0 +1,65 @@
+"""Turns Keras's optimizers into ours."""
+
+from typing import Any
+
+import keras
+
+from tf_embeddingbag import _private_api
+from tf_embeddingbag.optimizers._base import SparseOptimizer
+from tf_embeddingbag.optimizers._loss_scale import LossScaleOptimizer
+from tf_embeddingbag.optimizers._optimizers import SGD, Adagrad, Adam, Ftrl
+
+# By exact class: a subclass may have another rule.
+_COUNTERPARTS = {
+    keras.optimizers.SGD: SGD,
+    keras.optimizers.Adagrad: Adagrad,
+    keras.optimizers.Adam: Adam,
+    keras.optimizers.AdamW: Adam,  # In Keras it is Adam with a default weight decay.
+    keras.optimizers.Ftrl: Ftrl,
+}
+
+
+def from_keras(optimizer: Any) -> keras.optimizers.Optimizer:
+    """Returns the counterpart of a Keras optimizer, with its settings and a copy of its state.
+
+    >>> type(from_keras("adam")) is Adam
+    True
+
+    Args:
+        optimizer: `SGD`, `Adagrad`, `Adam`, `AdamW` or `Ftrl`, by instance or by name, or a
+            `LossScaleOptimizer` around one. One of this package's is returned as it is.
+
+    Raises:
+        TypeError: The optimizer has no counterpart.
+    """
+    source = keras.optimizers.get(optimizer)
+    if isinstance(source, (SparseOptimizer, LossScaleOptimizer)):
+        return source
+    result = _with_same_settings(source)
+    if source.built:
+        result.build(_private_api.variables_trained_by(source))
+        for ours, theirs in zip(result.variables, source.variables, strict=True):
+            ours.assign(keras.ops.cast(theirs, ours.dtype))
+    return result
+
+
+def _with_same_settings(source: Any) -> keras.optimizers.Optimizer:
+    if isinstance(source, SparseOptimizer):
+        return source
+    if type(source) is keras.optimizers.LossScaleOptimizer:
+        inner = _with_same_settings(source.inner_optimizer)
+        return LossScaleOptimizer(
+            inner, source.initial_scale, source.dynamic_growth_steps, source.name
+        )
+    if type(source) not in _COUNTERPARTS:
+        names = ", ".join(kind.__name__ for kind in _COUNTERPARTS)
+        raise TypeError(
+            f"{type(source).__name__} has no sparse counterpart; these do: {names}. In a "
+            "MultiOptimizer, convert the optimizers of its map."
+        )
+    config = source.get_config()
+    if callable(schedule := _private_api.learning_rate_setting(source)):
+        config["learning_rate"] = schedule
+    result = _COUNTERPARTS[type(source)](**config)
+    _private_api.copy_weight_decay_exclusions(source, result)
+    return result

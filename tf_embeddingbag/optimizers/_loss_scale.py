@@ -1,0 +1,31 @@
+"""Dynamic loss scaling that keeps gradients sparse."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_embeddingbag.optimizers._update import values_of, widen, with_values
+
+
+@keras.saving.register_keras_serializable(package="tf_embeddingbag")
+class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
+    """`keras.optimizers.LossScaleOptimizer`, with the same arguments, for sparse gradients.
+
+    It looks at every value of a sparse gradient and at no other row, and skips the step on all
+    replicas if any of them overflowed.
+    """
+
+    def check_finite(self, grads: Sequence[Any]) -> tf.Tensor:
+        finite = [tf.reduce_all(tf.math.is_finite(values_of(g))) for g in grads if g is not None]
+        overflows = tf.cast(~tf.reduce_all(finite), tf.float32)
+        if context := tf.distribute.get_replica_context():
+            overflows = context.all_reduce(tf.distribute.ReduceOp.SUM, overflows)
+        return tf.equal(overflows, 0)
+
+    def _unscale_grads(self, grads: Sequence[Any], variables: Sequence[Any]) -> list[Any]:
+        """Keras's hook. It is given bare values, in which unscaling cannot underflow."""
+        values = [None if gradient is None else values_of(widen(gradient)) for gradient in grads]
+        unscaled = super()._unscale_grads(values, variables)
+        return [with_values(*pair) for pair in zip(grads, unscaled, strict=True)]

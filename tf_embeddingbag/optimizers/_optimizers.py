@@ -1,0 +1,95 @@
+"""The optimizers. Each takes the arguments of its Keras namesake, and a `seed`."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_embeddingbag.optimizers._base import SparseOptimizer
+from tf_embeddingbag.optimizers._update import Rule
+
+_serializable = keras.saving.register_keras_serializable(package="tf_embeddingbag")
+
+
+@_serializable
+class SGD(SparseOptimizer, keras.optimizers.SGD):
+    """`keras.optimizers.SGD`, with lazy updates for sparse gradients.
+
+    Under momentum, a row coasts only in the steps that use it.
+    """
+
+    def _rule(self, index: int) -> Rule:
+        if self.momentum == 0:
+            return Rule("sgd")
+        return Rule(
+            "nesterov" if self.nesterov else "momentum", [self.momentums[index]], [self.momentum]
+        )
+
+
+@_serializable
+class Adagrad(SparseOptimizer, keras.optimizers.Adagrad):
+    """`keras.optimizers.Adagrad`, which for a sparse gradient visits only the rows that it names."""
+
+    def _rule(self, index: int) -> Rule:
+        return Rule("adagrad", [self._accumulators[index]], [self.epsilon])
+
+
+@_serializable
+class RowwiseAdagrad(SparseOptimizer, keras.optimizers.Adagrad):
+    """Adagrad with one accumulator for each row, which grows by the row's mean squared gradient.
+
+    Its state is tiny beside the table. It takes the arguments of `keras.optimizers.Adagrad`. The
+    rows of every variable lie along its first axis, so on a vector or a scalar it is Adagrad.
+    """
+
+    def _slot_shape(self, name: str, shape: Any) -> Any:
+        return shape[:1] if name == "accumulator" else shape
+
+    def _rule(self, index: int) -> Rule:
+        return Rule("rowwise_adagrad", [self._accumulators[index]], [self.epsilon])
+
+    def _dense_rule(self, gradient: tf.Tensor, variable: Any, learning_rate: Any) -> None:
+        accumulator = self._accumulators[self._get_variable_index(variable)]
+        gradient = tf.cast(gradient, accumulator.dtype)
+        row_axes = list(range(1, len(variable.shape)))
+        self.assign_add(accumulator, tf.reduce_mean(tf.square(gradient), row_axes))
+        rates = tf.cast(learning_rate, gradient.dtype) / tf.sqrt(accumulator.value + self.epsilon)
+        self.assign_sub(variable, rates[(..., *[None] * len(row_axes))] * gradient)
+
+
+@_serializable
+class Adam(SparseOptimizer, keras.optimizers.Adam):
+    """`keras.optimizers.Adam`, with lazy updates for sparse gradients.
+
+    A row and its moments change only in the steps that use it. Bias correction counts all steps.
+
+    >>> table = tf.Variable([[1.0], [2.0]])
+    >>> Adam(0.1).apply([tf.IndexedSlices(tf.ones([2, 1]), tf.constant([1, 1]))], [table])
+    >>> [round(float(value), 3) for value in table[:, 0]]
+    [1.0, 1.9]
+    """
+
+    _counts_steps = True
+
+    def _rule(self, index: int) -> Rule:
+        slots = [self._momentums[index], self._velocities[index]]
+        slots += [self._velocity_hats[index]] if self.amsgrad else []
+        return Rule(
+            "amsgrad" if self.amsgrad else "adam", slots, [self.beta_1, self.beta_2, self.epsilon]
+        )
+
+
+@_serializable
+class Ftrl(SparseOptimizer, keras.optimizers.Ftrl):
+    """`keras.optimizers.Ftrl`, with lazy updates: a row keeps its initial value until it is used."""
+
+    def _rule(self, index: int) -> Rule:
+        settings = [
+            self.learning_rate_power,
+            self.l1_regularization_strength,
+            self.l2_regularization_strength,
+            self.l2_shrinkage_regularization_strength,
+            self.beta,
+        ]
+        name = "ftrl" if self.learning_rate_power == -0.5 else "ftrl_any_power"
+        return Rule(name, [self._accumulators[index], self._linears[index]], settings)
