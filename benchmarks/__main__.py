@@ -5,10 +5,11 @@ from pathlib import Path
 
 from absl import app, flags
 
-from benchmarks import race, report, workloads
+from benchmarks import race, report, tiny, workloads
 from benchmarks.contestants import (
     ADDONS,
     FBGEMM,
+    KERAS,
     LOOKUP_SPARSE,
     MATMUL,
     OURS,
@@ -26,6 +27,10 @@ _HEADLINE = [
     (workloads.WEIGHTED, GRADIENTS, [PYTORCH, ADDONS, MATMUL]),
     (workloads.WEIGHTED, FORWARD, [PYTORCH, ADDONS, MATMUL]),
     (workloads.ZIPF, FORWARD, [PYTORCH, FBGEMM, LOOKUP_SPARSE]),
+    (workloads.ZIPF, workloads.SGD_STEP, [FBGEMM, PYTORCH]),
+    (workloads.ZIPF, workloads.ROWWISE_STEP, [FBGEMM]),
+    (workloads.ZIPF, workloads.ADAM_STEP, [PYTORCH, KERAS]),
+    *((workload, workloads.ADAM_STEP, []) for workload in workloads.TABLE_SIZES),
 ]
 
 
@@ -42,7 +47,8 @@ def main(_: list[str]) -> None:
         if re.search(_ONLY.value, f"sweep {workload.name}, {job}")
     ]
     total = len(headline) + len(sweep)
-    if total == 0:
+    runs_tiny = re.search(_ONLY.value, "tiny")
+    if total == 0 and not runs_tiny:
         raise app.UsageError(f"No race matches {_ONLY.value!r}.")
     races: list[race.Race] = []
 
@@ -60,8 +66,13 @@ def main(_: list[str]) -> None:
             for workload, job in sweep:
                 run(field, workload, job)
 
+    extras = []
+    if runs_tiny:
+        print("tiny", flush=True)
+        extras = ["### Tiny", tiny.run()]
+
     output = Path(_OUTPUT.value)
-    print("\n" + report.write(output, races[: len(headline)], races[len(headline) :]))
+    print("\n" + report.write(output, races[: len(headline)], races[len(headline) :], extras))
     print(f"The results are in {output}.")
 
 

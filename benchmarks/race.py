@@ -15,13 +15,15 @@ from typing import Any
 import numpy as np
 
 from benchmarks.contestants import HOMES, OURS, STOCK_TENSORFLOW
-from benchmarks.workloads import Workload
+from benchmarks.workloads import STEPS, Workload
 
 ROOT = Path(__file__).resolve().parent.parent
 # Lets the spinning threads of one contestant fall asleep before the next starts.
 PAUSE_SECONDS = 0.02
 # Relative error that counts as agreement. Some peers add 16-bit values in 16 bits.
 TOLERANCES = {"float64": 1e-5, "float32": 1e-5, "float16": 5e-3, "bfloat16": 4e-2}
+# In a step, peers add the hottest row's 50,000 gradients in one running sum of float32.
+STEP_TOLERANCE = 1e-4
 
 
 @dataclasses.dataclass
@@ -100,6 +102,7 @@ def line_up(names: Sequence[str]) -> Iterator[Field]:
 
 def run(field: Field, workload: Workload, job: str, rounds: int) -> Race:
     race = Race(workload, job, {}, {})
+    tolerance = STEP_TOLERANCE if job in STEPS else TOLERANCES[workload.dtype]
     runners = {}
     with tempfile.TemporaryDirectory() as directory:
         for key, array in workload.make_arrays().items():
@@ -108,7 +111,7 @@ def run(field: Field, workload: Workload, job: str, rounds: int) -> Race:
         for name, process in field.items():
             reply = process.ask(name, "prepare", **request) if process else {"absent": "missing"}
             if process and "absent" not in reply:
-                _check_agreement(Path(directory), name, TOLERANCES[workload.dtype])
+                _check_agreement(Path(directory), name, tolerance)
                 race.timings[name] = Timing([], **reply)
                 runners[name] = process
             else:

@@ -16,18 +16,19 @@ from benchmarks.race import Race, Timing
 from benchmarks.workloads import FORWARD, GRADIENTS
 
 
-def write(directory: Path, headline: list[Race], sweep: list[Race]) -> str:
-    """Returns the Markdown."""
+def write(directory: Path, headline: list[Race], sweep: list[Race], extras: list[str]) -> str:
+    """Returns the Markdown, which ends with the sections `extras`."""
     machine = _describe_machine(headline + sweep)
     sections = [machine]
     directory.mkdir(parents=True, exist_ok=True)
     if headline:
         sections.append(_headline_table(headline))
-        _draw_chart(headline, directory / "speedups.png")
+    if contested := [race for race in headline if len(race.timings) > 1]:
+        _draw_chart(contested, directory / "speedups.png")
     for job in (GRADIENTS, FORWARD):
         if races := [race for race in sweep if race.job == job]:
             sections += [f"### Sweep: {job}", _sweep_table(races), _sweep_summary(races)]
-    text = "\n\n".join(sections) + "\n"
+    text = "\n\n".join(sections + extras) + "\n"
     (directory / "results.md").write_text(text)
     records = [dataclasses.asdict(race) for race in headline + sweep]
     (directory / "results.json").write_text(
@@ -97,7 +98,7 @@ def _sweep_summary(races: list[Race]) -> str:
 
 
 def _draw_chart(races: list[Race], path: Path) -> None:
-    figure = Figure(figsize=(8, 1.7 * len(races)), layout="constrained")
+    figure = Figure(figsize=(8, 1.35 * len(races)), layout="constrained")
     for race, axes in zip(races, figure.subplots(len(races), squeeze=False)[:, 0], strict=True):
         names = sorted(race.timings, key=lambda name: -race.timings[name].median)
         times = [1e3 * race.timings[name].median for name in names]

@@ -54,14 +54,14 @@ class Worker:
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")
         before = resident_bytes("VmRSS")
-        results = self.function()
+        self.function()
         peak = resident_bytes("VmHWM") - before
-        values = [self.module.to_numpy(result) for result in results]
+
+        # After a step, the second call's output shows what the first did to the table.
+        values = [self.module.to_numpy(result) for result in self.function()]
         output_bytes = sum(value.size for value in values) * ITEM_BYTES[workload["dtype"]]
         values[2:] = [value.ravel() for value in values[2:]]  # Weights have several layouts.
         np.savez(Path(directory) / f"{self.name}.npz", *map(sketch, values))
-        del results, values
-        self.function()
         return {"extra_bytes": max(0, peak - output_bytes), "version": self.module.VERSION}
 
     def take_turn(self) -> dict[str, float]:

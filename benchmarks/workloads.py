@@ -9,6 +9,12 @@ Arrays = dict[str, "np.ndarray[Any, Any]"]
 
 FORWARD = "forward"
 GRADIENTS = "forward and gradients"
+SGD_STEP = "SGD step"
+ROWWISE_STEP = "row-wise Adagrad step"
+ADAM_STEP = "Adam step"
+STEPS = (SGD_STEP, ROWWISE_STEP, ADAM_STEP)
+
+LEARNING_RATE = 0.1
 ZIPF_EXPONENT = 1.05
 
 
@@ -24,6 +30,7 @@ class Workload:
     weighted: bool = True
     dtype: str = "float32"
     variable: bool = False
+    vocabulary: int | None = None  # Zipf ids use only this many of the rows.
 
     def make_arrays(self) -> Arrays:
         """Flat int64 ids with their splits, and float32 values for contestants to cast."""
@@ -32,8 +39,9 @@ class Workload:
         lengths = rng.integers(shortest, self.length + 1, self.bags)
         splits = np.concatenate([[0], np.cumsum(lengths)])
         if self.zipf:
-            odds = np.arange(1, self.rows + 1) ** -ZIPF_EXPONENT
-            ids = rng.choice(rng.permutation(self.rows), splits[-1], p=odds / odds.sum())
+            odds = np.arange(1, (self.vocabulary or self.rows) + 1) ** -ZIPF_EXPONENT
+            ranks = rng.choice(len(odds), splits[-1], p=odds / odds.sum())
+            ids = rng.permutation(self.rows)[ranks]
         else:
             ids = rng.integers(0, self.rows, splits[-1])
         return {
@@ -49,6 +57,12 @@ WEIGHTED = Workload("weighted", rows=262_144, width=256, bags=16_384, length=128
 ZIPF = Workload(
     "zipf", 4_000_000, 64, 16_384, 64, ragged=True, zipf=True, weighted=False, variable=True
 )
+
+# The same bags, and so the same number of distinct ids, in tables of two sizes.
+TABLE_SIZES = [
+    dataclasses.replace(ZIPF, name=f"{rows:,} rows", rows=rows, vocabulary=400_000)
+    for rows in (400_000, 4_000_000)
+]
 
 
 def sweep() -> list[Workload]:

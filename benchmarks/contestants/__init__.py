@@ -2,7 +2,7 @@
 
 Each contestant's module has `prepare(name, workload, job, arrays)`, which returns the function to
 time, and `to_numpy(result)`. The function returns the output and, for the gradients job, the
-gradients of the table and of any weights.
+gradients of the table and of any weights. A step also updates the table.
 """
 
 from typing import NamedTuple
@@ -11,6 +11,7 @@ OURS = "tf_embeddingbag"
 PYTORCH = "PyTorch"
 FBGEMM = "FBGEMM"
 ADDONS = "Addons"
+KERAS = "Keras's optimizer"
 MATMUL = "sparse_dense_matmul"
 LOOKUP_SPARSE = "embedding_lookup_sparse"
 SEGMENT_SUM = "sparse.segment_sum"
@@ -27,6 +28,7 @@ class Home(NamedTuple):
 
 HOMES = {
     OURS: Home("tensorflow_ops"),
+    KERAS: Home("tensorflow_ops"),
     ADDONS: Home("tensorflow_ops", "addons"),
     PYTORCH: Home("pytorch_ops", "torch"),
     FBGEMM: Home("pytorch_ops", "torch"),

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from benchmarks import contestants
+from benchmarks import contestants, workloads
 from benchmarks.workloads import FORWARD, Arrays, Workload
 
 VERSION = f"PyTorch {torch.__version__}, FBGEMM {importlib.metadata.version('fbgemm-gpu-cpu')}"
@@ -20,31 +20,52 @@ def prepare(name: str, workload: Workload, job: str, arrays: Arrays) -> Callable
     )
     weights = weights if workload.weighted else None
     if name == contestants.FBGEMM:
-        module = _fbgemm_module(table)
-        return torch.no_grad()(lambda: [module(ids, offsets, weights)])  # type: ignore[no-any-return]
+        return _prepare_fbgemm(job, table, (ids, offsets, weights), upstream)
 
     def forward() -> list[Any]:
         options = {"mode": "sum", "per_sample_weights": weights, "include_last_offset": True}
-        return [torch.nn.functional.embedding_bag(ids, table, offsets, **options)]
+        sparse = job in workloads.STEPS
+        return [torch.nn.functional.embedding_bag(ids, table, offsets, sparse=sparse, **options)]
 
     if job == FORWARD:
         return forward
     sources = [source.requires_grad_() for source in (table, weights) if source is not None]
+    if job == workloads.GRADIENTS:
+        return lambda: [output := forward()[0], *torch.autograd.grad(output, sources, upstream)]
 
-    def gradients() -> list[Any]:
+    kind = torch.optim.SparseAdam if job == workloads.ADAM_STEP else torch.optim.SGD
+    settings = {"eps": 1e-7} if job == workloads.ADAM_STEP else {}
+    optimizer = kind([table], workloads.LEARNING_RATE, **settings)
+
+    def step() -> list[Any]:
+        optimizer.zero_grad()
         (output,) = forward()
-        return [output, *torch.autograd.grad(output, sources, upstream)]
+        output.backward(upstream)
+        optimizer.step()
+        return [output]
 
-    return gradients
+    return step
 
 
-def _fbgemm_module(table: Any) -> Any:
+def _prepare_fbgemm(job: str, table: Any, bags: Any, upstream: Any) -> Callable[[], list[Any]]:
     from fbgemm_gpu import split_table_batched_embeddings_ops_training as tbe
 
-    spec = (*table.shape, tbe.EmbeddingLocation.HOST, tbe.ComputeDevice.CPU)
-    module = tbe.SplitTableBatchedEmbeddingBagsCodegen([spec])
+    rules = tbe.OptimType
+    module = tbe.SplitTableBatchedEmbeddingBagsCodegen(
+        [(*table.shape, tbe.EmbeddingLocation.HOST, tbe.ComputeDevice.CPU)],
+        optimizer=rules.EXACT_ROWWISE_ADAGRAD if job == workloads.ROWWISE_STEP else rules.EXACT_SGD,
+        learning_rate=workloads.LEARNING_RATE,
+    )
     module.split_embedding_weights()[0].copy_(table)
-    return module
+
+    def run() -> list[Any]:
+        with torch.set_grad_enabled(job != FORWARD):
+            output = module(*bags)
+        if job != FORWARD:
+            output.backward(upstream)  # Its backward pass updates the table.
+        return [output]
+
+    return run
 
 
 def to_numpy(result: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from benchmarks import contestants
+from benchmarks import contestants, workloads
 from benchmarks.workloads import FORWARD, Arrays, Workload
 
 VERSION = f"TensorFlow {tf.__version__}"
@@ -50,6 +50,7 @@ def _gather(table: Any, ids: Any, weights: Any) -> tf.Tensor:
 
 _LOOKUPS = {
     contestants.OURS: _ours,
+    contestants.KERAS: _ours,  # With a stock lookup, its duplicate rows would give wrong numbers.
     contestants.ADDONS: _addons,
     contestants.MATMUL: _matmul,
     contestants.LOOKUP_SPARSE: _lookup_sparse,
@@ -82,6 +83,15 @@ def _own(array: Any) -> tf.Tensor:
     return tf.raw_ops.DeepCopy(x=array)
 
 
+def _optimizer(name: str, job: str) -> Any:
+    import tf_embeddingbag as eb
+
+    module = eb.optimizers if name == contestants.OURS else tf.keras.optimizers
+    if job == workloads.ROWWISE_STEP:
+        return module.RowwiseAdagrad(workloads.LEARNING_RATE, 0.0, epsilon=1e-16)  # As in FBGEMM.
+    return (module.Adam if job == workloads.ADAM_STEP else module.SGD)(workloads.LEARNING_RATE)
+
+
 def prepare(name: str, workload: Workload, job: str, arrays: Arrays) -> Callable[[], list[Any]]:
     lookup = _LOOKUPS[name]
     ids, weights = _arrange(name, workload, arrays)
@@ -90,6 +100,10 @@ def prepare(name: str, workload: Workload, job: str, arrays: Arrays) -> Callable
         # As in training. After a sparse update, reading a variable as a tensor copies it.
         table = tf.Variable(table)
         table.scatter_add(tf.IndexedSlices(tf.zeros_like(upstream[:1]), [0]))
+
+    optimizer = _optimizer(name, job) if job in workloads.STEPS else None
+    if optimizer:
+        optimizer.build([table])
 
     # Arguments are plain tensors, as PyTorch's are. A variable is captured, as in a model.
     inputs = {"ids": ids}
@@ -108,10 +122,11 @@ def prepare(name: str, workload: Workload, job: str, arrays: Arrays) -> Callable
         with tf.GradientTape() as tape:
             tape.watch(sources)
             output = lookup(params, ids, weights)
-        return [
-            output,
-            *map(tf.convert_to_tensor, tape.gradient(output, sources, given["upstream"])),
-        ]
+        gradients = tape.gradient(output, sources, given["upstream"])
+        if optimizer:
+            optimizer.apply(gradients)
+            return [output]
+        return [output, *map(tf.convert_to_tensor, gradients)]
 
     return functools.partial(step.get_concrete_function(*leaves), *leaves)
 
