@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <new>
+#include <string>
 
 #include "absl/status/status.h"
 #include "absl/synchronization/notification.h"
@@ -87,6 +88,17 @@ class IntraOpThreads final : public cpu::Threads {
   const tf::DeviceBase::CpuWorkerThreads& pool_;
 };
 
+// For large outputs, which then come back to be reused.
+class RecyclingAllocator final : public tf::Allocator {
+ public:
+  std::string Name() override { return "tf_embeddingbag"; }
+  void* AllocateRaw(size_t /*alignment*/, size_t bytes) override {
+    static_assert(kAllocatorAlignment <= cpu::kCacheLineBytes);
+    return cpu::AllocateScratch(static_cast<int64_t>(bytes));
+  }
+  void DeallocateRaw(void* data) override { cpu::ReleaseScratch(data); }
+};
+
 }  // namespace
 
 void CpuOp::Compute(tf::OpKernelContext* context) {
@@ -107,9 +119,16 @@ absl::StatusOr<tf::Tensor*> AllocateOutput(tf::OpKernelContext* context, int ind
     return absl::ResourceExhaustedError(
         absl::StrCat("An output of shape ", shape.DebugString(), " does not fit in memory."));
   }
+  const tf::DataType dtype = context->expected_output_dtype(index);
+  const int64_t bytes = shape.num_elements() * tf::DataTypeSize(dtype);
+  if (bytes >= cpu::kMinRecycledBytes && bytes <= cpu::kMaxRecycledBytes) {
+    static auto* const allocator = new RecyclingAllocator;
+    context->set_output(index, tf::Tensor(allocator, dtype, shape));
+    return context->mutable_output(index);
+  }
   tf::Tensor* output = nullptr;
   TF_RETURN_IF_ERROR(context->allocate_output(index, shape, &output));
-  cpu::AdviseHugePages(output->data(), static_cast<int64_t>(output->TotalBytes()));
+  cpu::AdviseHugePages(output->data(), bytes);
   return output;
 }
 

@@ -1,5 +1,6 @@
 """Everything that the package takes from the private parts of TensorFlow and Keras."""
 
+import functools
 import inspect
 from typing import Any
 
@@ -14,6 +15,7 @@ __all__ = [
     "accept_python_inputs",
     "calling_instance",
     "copy_weight_decay_exclusions",
+    "count_steps_in_place",
     "is_resource_variable",
     "is_tracing_for_xla",
     "learning_rate_setting",
@@ -57,6 +59,13 @@ def calling_instance(kind: type) -> Any:
 
 def variables_trained_by(optimizer: Any) -> list[Any]:
     return list(optimizer._trainable_variables)
+
+
+def count_steps_in_place(optimizer: Any) -> None:
+    """Keras reads, adds and assigns: three ops, between which another worker's step can be lost."""
+    counter = optimizer._iterations
+    if isinstance(counter.value, tf.Variable):
+        counter.assign_add = functools.partial(counter.value.assign_add, read_value=False)
 
 
 def learning_rate_setting(optimizer: Any) -> Any:

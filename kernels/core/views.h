@@ -73,6 +73,10 @@ class Ids {
     return narrow_ ? narrow_[position] : wide_[position];
   }
 
+  Ids From(int64_t position) const {
+    return narrow_ ? Ids(narrow_ + position) : Ids(wide_ + position);
+  }
+
   const void* Address(int64_t position) const {
     return narrow_ ? static_cast<const void*>(narrow_ + position) : wide_ + position;
   }

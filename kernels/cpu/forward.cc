@@ -5,7 +5,8 @@
 #include "kernels/core/lookup.h"
 #include "kernels/core/pooling.h"
 #include "kernels/core/views.h"
-#include "kernels/cpu/pieces.h"
+#include "kernels/cpu/bag_order.h"
+#include "kernels/cpu/memory.h"
 #include "kernels/cpu/resolve.h"
 #include "kernels/cpu/schedule.h"
 #include "kernels/cpu/simd.h"
@@ -16,66 +17,27 @@
 namespace tf_embeddingbag::cpu {
 namespace {
 
-// Pools the bags in their own order, reading each row where it lies in the table.
 template <typename T>
-class BagOrderPass {
+class MatrixRows final : public RowSource<T> {
  public:
-  BagOrderPass(const Lookup<T>& lookup, Matrix<T> output, Matrix<int32_t> argmax)
-      : lookup_(lookup),
-        output_(output),
-        argmax_(argmax),
-        is_max_(lookup.pooling.combiner == Combiner::kMax),
-        schedule_(lookup.bags.splits, output.RowBytes()),
-        pieces_(schedule_.pieces, output.width, is_max_) {}
+  explicit MatrixRows(const Lookup<T>& lookup) : lookup_(lookup) {}
 
-  bool Run(const Threads& threads) const {
-    const auto run_task = [&](int64_t task) { return RunTask(schedule_.tasks[task]); };
-    if (!threads.RunAll(schedule_.tasks.size(), run_task)) return false;
-    threads.Run(schedule_.long_groups.size(), [&](int64_t i) { Join(schedule_.long_groups[i]); });
-    return true;
-  }
+  Matrix<const T> table() const override { return lookup_.table; }
 
- private:
-  bool RunTask(const Task& task) const {
-    Worklist<T> list(lookup_.table);
-    if (!Resolve(lookup_, task, list)) return false;
-    if (lookup_.pooling.Clips()) ApplyClipFactors(lookup_.pooling, list, list.weights);
-
-    Destination<T> destination{output_.Row(task.first_group)};
-    Accumulator<T> divisors[kMaxTaskSize];
-    if (task.IsPiece()) {
-      destination.unfinished = pieces_.values(task.piece);
-    } else if (lookup_.pooling.Divides()) {
-      for (int i = 0; i < task.groups; ++i) divisors[i] = DivisorOf(task.first_group + i);
-      destination.divisors = divisors;
-    }
-
-    if (is_max_) {
-      Reduce<T>::Max(list, destination,
-                     task.IsPiece() ? pieces_.argmax(task.piece) : argmax_.Row(task.first_group));
-    } else {
-      Reduce<T>::Sum(list, nullptr, destination);
-    }
-    return true;
-  }
-
-  void Join(const LongGroup& bag) const {
-    const Accumulator<T>* joined =
-        is_max_ ? pieces_.JoinMaxima(bag, argmax_.Row(bag.group)) : pieces_.JoinSums(bag);
-    Rows<T>::Finish(joined, lookup_.pooling.Divides() ? DivisorOf(bag.group) : 1, output_.width,
-                    output_.Row(bag.group));
-  }
-
-  Accumulator<T> DivisorOf(int64_t bag) const {
+  Accumulator<T> DivisorOf(int64_t bag) const override {
     return Divisor(lookup_.pooling.combiner, lookup_.bags, bag, lookup_.filter());
   }
 
+  bool List(const Task& task, Worklist<T>& list, Buffer<T>& /*scratch*/) const override {
+    return Resolve(lookup_, task, list);
+  }
+
+  bool SumInPlace(const Task& task, const Destination<T>& destination) const override {
+    return Reduce<T>::SumInPlace(lookup_, task, destination);
+  }
+
+ private:
   Lookup<T> lookup_;
-  Matrix<T> output_;
-  Matrix<int32_t> argmax_;
-  bool is_max_;
-  Schedule schedule_;
-  Pieces<Accumulator<T>> pieces_;
 };
 
 }  // namespace
@@ -84,7 +46,8 @@ template <typename T>
 bool Forward<T>::Run(const Lookup<T>& lookup, Matrix<T> output, Matrix<int32_t> argmax,
                      const Threads& threads) {
   if (TiledForward<T>::Pays(lookup)) return TiledForward<T>::Run(lookup, output, threads);
-  return BagOrderPass<T>(lookup, output, argmax).Run(threads);
+  const MatrixRows<T> rows(lookup);
+  return BagOrderPass<T>(rows, lookup.bags.splits, lookup.pooling, output, argmax).Run(threads);
 }
 
 EB_INSTANTIATE_FOR_ELEMENT_TYPES(Forward);

@@ -81,7 +81,16 @@ void SortBlock(Item* items, int64_t size, int bits) {
     std::fill_n(next.begin(), mask + 1, 0);
     for (int64_t i = 0; i < size; ++i) ++next[(from[i].key >> shift) & mask];
     std::exclusive_scan(next.begin(), next.begin() + mask + 1, next.begin(), 0U);
-    for (int64_t i = 0; i < size; ++i) to[next[(from[i].key >> shift) & mask]++] = from[i];
+    // In runs: a load that follows a store to a place not yet known is slow.
+    constexpr int kRun = 8;
+    int64_t i = 0;
+    for (; i + kRun <= size; i += kRun) {
+      uint32_t places[kRun];
+      for (int k = 0; k < kRun; ++k) places[k] = (from[i + k].key >> shift) & mask;
+      for (uint32_t& place : places) place = next[place]++;
+      for (int k = 0; k < kRun; ++k) to[places[k]] = from[i + k];
+    }
+    for (; i < size; ++i) to[next[(from[i].key >> shift) & mask]++] = from[i];
   }
   if (from != items) std::copy_n(from, size, items);
 }

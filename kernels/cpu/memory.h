@@ -4,7 +4,6 @@
 #define KERNELS_CPU_MEMORY_H_
 
 #include <cstdint>
-#include <cstdlib>
 #include <memory>
 #include <type_traits>
 
@@ -30,8 +29,14 @@ void AdviseHugePages(void* data, int64_t bytes);
 // contents stay. Does nothing before Linux 6.1, or where huge pages are turned off.
 void MoveToHugePages(void* data, int64_t bytes);
 
-// Memory that starts on a cache line and is released with std::free. Throws std::bad_alloc.
+// Memory that starts on a cache line. Throws std::bad_alloc.
 void* AllocateScratch(int64_t bytes);
+void ReleaseScratch(void* data);
+
+// The C library hands a large block back to the system, which then zeroes it anew at every step.
+// So released blocks of these sizes are kept for reuse, up to kMaxRecycledBytes in all.
+inline constexpr int64_t kMinRecycledBytes = 4 << 20;
+inline constexpr int64_t kMaxRecycledBytes = 128 << 20;
 
 // An array that, unlike std::vector, is not initialized.
 template <typename T>
@@ -48,7 +53,7 @@ class Buffer {
 
  private:
   struct Free {
-    void operator()(T* data) const { std::free(data); }
+    void operator()(T* data) const { ReleaseScratch(data); }
   };
   std::unique_ptr<T, Free> data_;
 };

@@ -1,11 +1,12 @@
 // The SIMD loops. Each is compiled for several instruction sets, and runs on the best one that the
-// CPU has. They know nothing of ids, padding or threads: only addresses that have been checked.
+// CPU has. They know nothing of padding or threads, and most see only addresses that were checked.
 
 #ifndef KERNELS_CPU_SIMD_H_
 #define KERNELS_CPU_SIMD_H_
 
 #include <cstdint>
 
+#include "kernels/core/lookup.h"
 #include "kernels/core/update.h"
 #include "kernels/core/views.h"
 #include "kernels/cpu/entries.h"
@@ -64,6 +65,11 @@ template <typename T>
 struct Reduce {
   // Each group's sum of weight × row.
   static void Sum(const Worklist<T>& list, Winners winners, const Destination<T>& destination);
+
+  // The same for a task's bags, straight from their ids, which saves a tenth of the time. Returns
+  // false, having written nothing, unless every id names a row.
+  static bool SumInPlace(const Lookup<T>& lookup, const Task& task,
+                         const Destination<T>& destination);
 
   // Each group's maximum of weight × row, with the winning positions in row g of `argmax`.
   static void Max(const Worklist<T>& list, const Destination<T>& destination, int32_t* argmax);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "kernels/core/lookup.h"
 #include "kernels/core/pooling.h"
 #include "kernels/core/views.h"
 #include "kernels/cpu/simd.h"
@@ -25,6 +26,27 @@ constexpr int kPrefetchDistance = 32;
 constexpr int64_t kStripeBytes = 1024;
 // Half of the vector registers.
 constexpr int kAccumulators = HWY_MAX_BYTES == 64 || HWY_ARCH_ARM_A64 ? 16 : 8;
+
+// Where the loop finds each entry's row and weight: in the list, or in the batch itself.
+template <typename T>
+struct Listed {
+  const Worklist<T>& list;
+
+  HWY_INLINE const T* Row(int entry) const { return list.rows[entry]; }
+  HWY_INLINE Accumulator<T> Weight(int entry) const { return list.weights[entry]; }
+};
+
+template <typename T>
+struct InPlace {
+  const Worklist<T>& list;  // For its groups alone.
+  const T* table;
+  int64_t width;
+  Ids ids;
+  const Accumulator<T>* weights;
+
+  HWY_INLINE const T* Row(int entry) const { return table + ids[entry] * width; }
+  HWY_INLINE Accumulator<T> Weight(int entry) const { return weights ? weights[entry] : 1; }
+};
 
 // A reducer folds one vector's worth of columns. Its State lives in registers, and has a
 // written-out constructor because GCC would compile an implicit one for the baseline instruction
@@ -96,10 +118,11 @@ struct MaxReducer {
 
 // Reduces kVectors vectors of columns, from `first` on, for every group. A last vector that would
 // pass the end of the row is moved back to overlap the one before it, so no width needs masks.
-template <class D, int kVectors, typename T, class Reducer>
-HWY_NOINLINE void ReduceColumns(const Worklist<T>& list, const Reducer reducer,
+template <class D, int kVectors, typename T, class Entries, class Reducer>
+HWY_NOINLINE void ReduceColumns(const Entries entries, const Reducer reducer,
                                 const Destination<T> to, const int64_t first) {
   const D d;
+  const Worklist<T>& list = entries.list;
   const int64_t width = list.width;
   const int64_t last = std::min(first + (kVectors - 1) * kLanes<D>, width - kLanes<D>);
   const auto column = [=](int vector) {
@@ -110,17 +133,17 @@ HWY_NOINLINE void ReduceColumns(const Worklist<T>& list, const Reducer reducer,
   const int64_t stripe_bytes = std::min(kStripe, width - first) * int64_t{sizeof(T)};
   const int prefetch_end = list.prefetch && first % kStripe == 0 ? list.size() : 0;
   for (int entry = 0; entry < std::min(kPrefetchDistance, prefetch_end); ++entry) {
-    Prefetch(list.rows[entry] + first, stripe_bytes);
+    Prefetch(entries.Row(entry) + first, stripe_bytes);
   }
 
   for (int group = 0, entry = 0; group < list.groups; ++group) {
     typename Reducer::template State<D> states[kVectors];
     for (const int end = list.splits[group + 1]; entry < end; ++entry) {
       if (entry + kPrefetchDistance < prefetch_end) {
-        Prefetch(list.rows[entry + kPrefetchDistance] + first, stripe_bytes);
+        Prefetch(entries.Row(entry + kPrefetchDistance) + first, stripe_bytes);
       }
-      const T* row = list.rows[entry];
-      const auto weight = hn::Set(d, list.weights[entry]);
+      const T* row = entries.Row(entry);
+      const auto weight = hn::Set(d, entries.Weight(entry));
       HWY_UNROLL(16)
       for (int v = 0; v < kVectors; ++v) {
         reducer.Add(states[v], weight, Read(d, row + column(v)), entry, column(v));
@@ -143,44 +166,59 @@ HWY_NOINLINE void ReduceColumns(const Worklist<T>& list, const Reducer reducer,
 }
 
 // Calls ReduceColumns with as many vectors as the remaining columns need, up to kVectors.
-template <class D, int kVectors, typename T, class Reducer>
-void ReduceBlock(const Worklist<T>& list, const Reducer& reducer, const Destination<T>& to,
+template <class D, int kVectors, typename T, class Entries, class Reducer>
+void ReduceBlock(const Entries& entries, const Reducer& reducer, const Destination<T>& to,
                  int64_t first) {
   if constexpr (kVectors > 1) {
-    if (list.width - first <= (kVectors - 1) * kLanes<D>) {
-      return ReduceBlock<D, kVectors - 1>(list, reducer, to, first);
+    if (entries.list.width - first <= (kVectors - 1) * kLanes<D>) {
+      return ReduceBlock<D, kVectors - 1>(entries, reducer, to, first);
     }
   }
-  ReduceColumns<D, kVectors>(list, reducer, to, first);
+  ReduceColumns<D, kVectors>(entries, reducer, to, first);
 }
 
 // Walks the row in blocks, with the widest vectors that it can fill.
-template <class D, int kVectors, typename T, class Reducer>
-void ReduceRows(const Worklist<T>& list, const Reducer& reducer, const Destination<T>& to) {
+template <class D, int kVectors, typename T, class Entries, class Reducer>
+void ReduceRows(const Entries& entries, const Reducer& reducer, const Destination<T>& to) {
   if constexpr (kLanes<D> > 1) {
-    if (list.width < kLanes<D>) {
-      return ReduceRows<hn::CappedTag<hn::TFromD<D>, kLanes<D> / 2>, 2>(list, reducer, to);
+    if (entries.list.width < kLanes<D>) {
+      return ReduceRows<hn::CappedTag<hn::TFromD<D>, kLanes<D> / 2>, 2>(entries, reducer, to);
     }
   }
-  for (int64_t first = 0; first < list.width; first += kVectors * kLanes<D>) {
-    ReduceBlock<D, kVectors>(list, reducer, to, first);
+  for (int64_t first = 0; first < entries.list.width; first += kVectors * kLanes<D>) {
+    ReduceBlock<D, kVectors>(entries, reducer, to, first);
   }
 }
 
-template <typename T, class Reducer>
-void ReduceWith(const Worklist<T>& list, const Reducer& reducer, const Destination<T>& to) {
-  ReduceRows<hn::ScalableTag<Accumulator<T>>, Reducer::kMaxVectors>(list, reducer, to);
+template <typename T, class Entries, class Reducer>
+void ReduceWith(const Entries& entries, const Reducer& reducer, const Destination<T>& to) {
+  ReduceRows<hn::ScalableTag<Accumulator<T>>, Reducer::kMaxVectors>(entries, reducer, to);
 }
 
 template <typename T>
 void SumGroups(const Worklist<T>& list, Winners winners, const Destination<T>& to) {
-  if (winners) return ReduceWith(list, WinnerSumReducer{{}, winners, list.positions}, to);
-  ReduceWith(list, SumReducer{}, to);
+  if (winners) return ReduceWith(Listed<T>{list}, WinnerSumReducer{{}, winners, list.positions}, to);
+  ReduceWith(Listed<T>{list}, SumReducer{}, to);
+}
+
+template <typename T>
+bool SumBags(const Lookup<T>& lookup, const Task& task, const Destination<T>& to) {
+  const Ids ids = lookup.bags.ids.From(task.begin);
+  const IdFilter filter = lookup.filter();
+  int64_t kept = 0;
+  for (int64_t i = 0, size = task.end - task.begin; i < size; ++i) kept += filter.Keeps(ids[i]);
+  if (kept < task.end - task.begin) return false;
+
+  Worklist<T> list(lookup.table);
+  list.SetGroups(task, lookup.bags.splits);
+  const Accumulator<T>* weights = lookup.bags.weights ? lookup.bags.weights + task.begin : nullptr;
+  ReduceWith(InPlace<T>{list, lookup.table.data, list.width, ids, weights}, SumReducer{}, to);
+  return true;
 }
 
 template <typename T>
 void MaxGroups(const Worklist<T>& list, const Destination<T>& to, int32_t* argmax) {
-  ReduceWith(list, MaxReducer{list.positions, argmax}, to);
+  ReduceWith(Listed<T>{list}, MaxReducer{list.positions, argmax}, to);
 }
 
 }  // namespace
@@ -193,6 +231,13 @@ namespace tf_embeddingbag::cpu {
 template <typename T>
 void Reduce<T>::Sum(const Worklist<T>& list, Winners winners, const Destination<T>& destination) {
   HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(SumGroups<T>)(list, winners, destination);
+}
+
+template <typename T>
+bool Reduce<T>::SumInPlace(const Lookup<T>& lookup, const Task& task,
+                           const Destination<T>& destination) {
+  HWY_EXPORT_T(Targets, SumBags<T>);
+  return HWY_DYNAMIC_DISPATCH_T(Targets)(lookup, task, destination);
 }
 
 template <typename T>

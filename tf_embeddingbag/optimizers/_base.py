@@ -47,6 +47,7 @@ class SparseOptimizer(keras.optimizers.Optimizer):
             raise ValueError(f"seed must be an integer in [0, 2**31), not {seed!r}.")
         self.seed = int(seed)
         self._warned_of: frozenset[str] = frozenset()  # Keras would track, and save, a set.
+        _private_api.count_steps_in_place(self)
 
     def _rule(self, index: int) -> Rule:
         """The rule for the variable with this index."""
