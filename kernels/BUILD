@@ -24,6 +24,7 @@ cc_library(
         ":attributes",
         "//kernels/core",
         "//kernels/cpu",
+        "//kernels/dynamic",
         "@tensorflow//:framework",
     ],
     alwayslink = True,

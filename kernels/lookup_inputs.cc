@@ -145,6 +145,12 @@ absl::StatusOr<LookupInputs> LookupInputs::Check(const tf::Tensor& table, const 
   return inputs;
 }
 
+absl::Status LookupInputs::CheckLikeOutput(absl::string_view name, const tf::Tensor& tensor) const {
+  if (tensor.shape() == output_shape) return absl::OkStatus();
+  return Invalid(name, " must have the shape of the output, ", output_shape.DebugString(),
+                 ", but has shape ", tensor.shape().DebugString(), ".");
+}
+
 absl::Status LookupInputs::BadIdError() const {
   const IdFilter filter(pooling, table_shape.rows);
   const int64_t position = filter.FindError(ids, 0, splits.positions()).value_or(0);

@@ -55,6 +55,8 @@ struct LookupInputs {
             pooling};
   }
 
+  absl::Status CheckLikeOutput(absl::string_view name, const tf::Tensor& tensor) const;
+
   // The error for the first bad id. There must be one.
   absl::Status BadIdError() const;
 

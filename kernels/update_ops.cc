@@ -1,24 +1,22 @@
-// ResourceSparseUpdate and MergeSlices.
+// ResourceSparseUpdate, ResourceEmbeddingBagUpdate and MergeSlices.
 
 #include <algorithm>
-#include <cstddef>
 #include <cstdint>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "kernels/attributes.h"
 #include "kernels/core/pooling.h"
-#include "kernels/core/rounding.h"
-#include "kernels/core/rules.h"
 #include "kernels/core/update.h"
+#include "kernels/cpu/bag_update.h"
 #include "kernels/cpu/merge.h"
 #include "kernels/cpu/sparse_update.h"
 #include "kernels/cpu_op.h"
 #include "kernels/lookup_inputs.h"
 #include "kernels/tables.h"
+#include "kernels/update_op.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/platform/statusor.h"
 
@@ -27,122 +25,118 @@ namespace {
 
 // Checks a sparse gradient, ids included, against the shape of its table.
 template <typename V>
-absl::StatusOr<Slices<V>> ReadSlices(const tf::Tensor& indices, const tf::Tensor& values,
-                                     const TableShape& table) {
-  if (indices.dims() != 1) {
-    return Invalid("The gradient's indices must be a vector, but have shape ",
-                   indices.shape().DebugString(), ".");
-  }
-  const int64_t size = indices.NumElements();
-  TF_RETURN_IF_ERROR(CheckCount(size, "ids"));
-  TF_ASSIGN_OR_RETURN(const auto shape, table.RowsFor(indices.shape()));
-  if (values.shape() != shape || values.dtype() != tf::DataTypeToEnum<V>::value) {
-    return Invalid("The gradient's values must be ",
-                   tf::DataTypeString(tf::DataTypeToEnum<V>::value), " of shape ",
-                   shape.DebugString(), ", but are ", tf::DataTypeString(values.dtype()),
-                   " of shape ", values.shape().DebugString(), ".");
-  }
-  const Ids ids = IdsOf(indices);
-  if (const auto position = IdFilter(Pooling(), table.rows).FindError(ids, 0, size)) {
+absl::StatusOr<Slices<V>> ReadSlicesOfRows(const tf::Tensor& indices, const tf::Tensor& values,
+                                           const TableShape& table) {
+  TF_ASSIGN_OR_RETURN(const auto slices, ReadSlices<V>(indices, values, table));
+  const IdFilter filter(Pooling(), table.rows);
+  if (const auto position = filter.FindError(slices.ids, 0, slices.values.rows)) {
     return Invalid("The gradient's ",
-                   DescribeBadId(absl::StrCat(*position), ids[*position], table.rows));
+                   DescribeBadId(absl::StrCat(*position), slices.ids[*position], table.rows));
   }
-  return Slices<V>{ids, {DataOf<const V>(values), size, table.width}};
+  return slices;
 }
 
-// Makes the rule of this name, if it has these numbers of slots and settings.
-template <typename V, size_t kIndex = 0>
-absl::StatusOr<AnyRule<V>> MakeRule(const std::string& name, int slots, int64_t settings,
-                                    const Step& step) {
-  if constexpr (kIndex == std::variant_size_v<AnyRule<V>>) {
-    return Invalid("There is no update rule '", name, "'.");
-  } else {
-    using Rule = std::variant_alternative_t<kIndex, AnyRule<V>>;
-    if (name != Rule::kName) return MakeRule<V, kIndex + 1>(name, slots, settings, step);
-    if (slots != Rule::kSlots || settings != Rule::kSettings) {
-      return Invalid("The rule '", name, "' takes ", Rule::kSlots, " slots and ", Rule::kSettings,
-                     " settings, not ", slots, " and ", settings, ".");
-    }
-    return AnyRule<V>(Rule(step));
-  }
-}
-
-class SparseUpdateOp final : public CpuOp {
+// An update whose first inputs are a variable and its slots.
+class VariableUpdateOp : public UpdateOp {
  public:
-  explicit SparseUpdateOp(tf::OpKernelConstruction* context) : CpuOp(context) {
-    tf::DataType dtype = tf::DT_INVALID;
-    OP_REQUIRES_OK(context, context->GetAttr("T", &dtype));
+  explicit VariableUpdateOp(tf::OpKernelConstruction* context) : UpdateOp(context) {
     OP_REQUIRES_OK(context, context->GetAttr("num_slots", &slots_));
-    OP_REQUIRES_OK(context, context->GetAttr("rule", &rule_));
-    OP_REQUIRES_OK(context, context->GetAttr("seed", &seed_));
-    dtypes_.assign(1 + slots_, AccumulatorType(dtype));
-    dtypes_[0] = dtype;
+    dtypes_.assign(1 + slots_, AccumulatorType(dtype()));
+    dtypes_[0] = dtype();
   }
 
- private:
-  // The inputs that follow the table and its slots.
-  enum Input : uint8_t { kIndices, kValues, kLearningRate, kEarlierSteps, kWeightDecay, kSettings };
-
-  const tf::Tensor& InputOf(tf::OpKernelContext* context, Input input) const {
+ protected:
+  // Counted from the first input after the slots.
+  const tf::Tensor& InputOf(tf::OpKernelContext* context, int input) const {
     return context->input(1 + slots_ + input);
   }
 
-  absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const override {
-    for (const Input input : {kLearningRate, kEarlierSteps, kWeightDecay}) {
-      if (InputOf(context, input).dims() != 0) {
-        return Invalid("learning_rate, earlier_steps and weight_decay must be scalars.");
-      }
-    }
-    Tables variables;
-    TF_RETURN_IF_ERROR(variables.OpenForWriting(context, dtypes_));
-    return VisitElementType(dtypes_[0], [&](auto element) -> absl::Status {
-      using T = decltype(element);
-      TF_ASSIGN_OR_RETURN(const auto shape, TableShape::Of(variables[0]));
-      TF_ASSIGN_OR_RETURN(const auto update, ReadUpdate<T>(context, variables, shape));
-      TF_ASSIGN_OR_RETURN(
-          const auto gradient,
-          ReadSlices<Accumulator<T>>(InputOf(context, kIndices), InputOf(context, kValues), shape));
-      cpu::SparseUpdate<T>::Run(update, gradient, threads);
-      return absl::OkStatus();
-    });
-  }
-
   template <typename T>
-  absl::StatusOr<Update<T>> ReadUpdate(tf::OpKernelContext* context, const Tables& variables,
-                                       const TableShape& shape) const {
-    using V = Accumulator<T>;
-    const tf::Tensor& rate = InputOf(context, kLearningRate);
-    const tf::Tensor& settings = InputOf(context, kSettings);
-    const Step step{rate.dtype() == tf::DT_FLOAT ? rate.scalar<float>()() : rate.scalar<double>()(),
-                    InputOf(context, kEarlierSteps).scalar<int64_t>()(),
-                    DataOf<const double>(settings)};
-    TF_ASSIGN_OR_RETURN(const auto rule, MakeRule<V>(rule_, slots_, settings.NumElements(), step));
-    const auto decay =
-        static_cast<V>(InputOf(context, kWeightDecay).scalar<double>()() * step.learning_rate);
-    Update<T> update{{DataOf<T>(variables[0]), shape.rows, shape.width},
-                     {},
-                     rule,
-                     decay,
-                     MixInto(MixInto(1, seed_), step.earlier_steps)};
-
-    const tf::TensorShape slot_shape = std::holds_alternative<RowwiseAdagrad<V>>(rule)
-                                           ? tf::TensorShape({shape.rows})
-                                           : variables[0].shape();
+  absl::StatusOr<Update<T>> Open(tf::OpKernelContext* context, Tables& variables) const {
+    TF_RETURN_IF_ERROR(variables.OpenForWriting(context, dtypes_));
+    TF_ASSIGN_OR_RETURN(const auto shape, TableShape::Of(variables[0]));
+    TF_ASSIGN_OR_RETURN(auto update, ReadStep<T>(context, slots_));
+    update.table = {DataOf<T>(variables[0]), shape.rows, shape.width};
+    const tf::TensorShape slot_shape =
+        update.IsRowwise() ? tf::TensorShape({shape.rows}) : variables[0].shape();
     for (int slot = 0; slot < slots_; ++slot) {
       const tf::Tensor& tensor = variables[1 + slot];
       if (tensor.shape() != slot_shape) {
         return Invalid("Slot ", slot, " must have shape ", slot_shape.DebugString(),
                        ", but has shape ", tensor.shape().DebugString(), ".");
       }
-      update.slots[slot] = DataOf<V>(tensor);
+      update.slots[slot] = DataOf<Accumulator<T>>(tensor);
     }
     return update;
   }
 
+ private:
   std::vector<tf::DataType> dtypes_;  // Of the table and its slots.
   int slots_ = 0;
-  std::string rule_;
-  int64_t seed_ = 0;
+};
+
+class SparseUpdateOp final : public VariableUpdateOp {
+ public:
+  using VariableUpdateOp::VariableUpdateOp;
+
+ private:
+  enum Input : uint8_t { kIndices, kValues };
+
+  absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const override {
+    return VisitElementType(dtype(), [&](auto element) -> absl::Status {
+      using T = decltype(element);
+      Tables variables;
+      TF_ASSIGN_OR_RETURN(const auto update, Open<T>(context, variables));
+      TF_ASSIGN_OR_RETURN(const auto shape, TableShape::Of(variables[0]));
+      TF_ASSIGN_OR_RETURN(const auto gradient,
+                          ReadSlicesOfRows<Accumulator<T>>(InputOf(context, kIndices),
+                                                           InputOf(context, kValues), shape));
+      cpu::SparseUpdate<T>::Run(update, gradient, threads);
+      return absl::OkStatus();
+    });
+  }
+};
+
+class BagUpdateOp final : public VariableUpdateOp {
+ public:
+  explicit BagUpdateOp(tf::OpKernelConstruction* context) : VariableUpdateOp(context) {
+    std::string combiner;
+    OP_REQUIRES_OK(context, context->GetAttr("combiner", &combiner));
+    OP_REQUIRES_VALUE(pooling_.combiner, context, ParseCombiner(combiner));
+    OP_REQUIRES_OK(context, context->GetAttr("padded", &pooling_.padded));
+    OP_REQUIRES_OK(context, context->GetAttr("padding_index", &pooling_.padding_index));
+    OP_REQUIRES_OK(context, context->GetAttr("skip_out_of_range", &pooling_.skip_out_of_range));
+    OP_REQUIRES_OK(context, context->GetAttr("ragged", &ragged_));
+    OP_REQUIRES_OK(context, context->GetAttr("weighted", &weighted_));
+  }
+
+ private:
+  enum Input : uint8_t { kIndices, kRowSplits, kWeights, kUpstream };
+
+  absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const override {
+    return dtype() == tf::DT_FLOAT ? RunAs<float>(context, threads)
+                                   : RunAs<double>(context, threads);
+  }
+
+  template <typename V>
+  absl::Status RunAs(tf::OpKernelContext* context, const cpu::Threads& threads) const {
+    Tables variables;
+    TF_ASSIGN_OR_RETURN(const auto update, Open<V>(context, variables));
+    TF_ASSIGN_OR_RETURN(
+        const auto inputs,
+        LookupInputs::Check(variables[0], InputOf(context, kIndices),
+                            ragged_ ? &InputOf(context, kRowSplits) : nullptr,
+                            weighted_ ? &InputOf(context, kWeights) : nullptr, pooling_));
+    const tf::Tensor& upstream = InputOf(context, kUpstream);
+    TF_RETURN_IF_ERROR(inputs.CheckLikeOutput("grad", upstream));
+    const bool valid = cpu::UpdateFromBags(
+        update, inputs.template As<V>(), MatrixOf<const V>(upstream, update.table.width), threads);
+    return valid ? absl::OkStatus() : inputs.BadIdError();
+  }
+
+  Pooling pooling_;
+  bool ragged_ = false;
+  bool weighted_ = false;
 };
 
 class MergeSlicesOp final : public CpuOp {
@@ -166,7 +160,7 @@ class MergeSlicesOp final : public CpuOp {
   static absl::Status RunAs(tf::OpKernelContext* context, const TableShape& table,
                             const cpu::Threads& threads) {
     const tf::Tensor& indices = context->input(0);
-    TF_ASSIGN_OR_RETURN(const auto slices, ReadSlices<V>(indices, context->input(1), table));
+    TF_ASSIGN_OR_RETURN(const auto slices, ReadSlicesOfRows<V>(indices, context->input(1), table));
     if (cpu::IsMerged(slices.ids, slices.values.rows)) {
       TF_ASSIGN_OR_RETURN(auto* ids, AllocateOutput(context, 0, indices.shape()));
       auto* wide = DataOf<int64_t>(*ids);
@@ -190,6 +184,7 @@ class MergeSlicesOp final : public CpuOp {
 };
 
 REGISTER_KERNEL_BUILDER(Name("ResourceSparseUpdate").Device(tf::DEVICE_CPU), SparseUpdateOp);
+REGISTER_KERNEL_BUILDER(Name("ResourceEmbeddingBagUpdate").Device(tf::DEVICE_CPU), BagUpdateOp);
 REGISTER_KERNEL_BUILDER(Name("MergeSlices").Device(tf::DEVICE_CPU), MergeSlicesOp);
 
 }  // namespace

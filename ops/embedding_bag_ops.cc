@@ -11,6 +11,7 @@
 //
 // Each list attribute holds N values, or none for the default: "sum", false or 0.
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -28,7 +29,7 @@ using tensorflow::shape_inference::DimensionHandle;
 using tensorflow::shape_inference::InferenceContext;
 using tensorflow::shape_inference::ShapeHandle;
 
-enum class Source : bool { kTensor, kVariable };
+enum class Source : uint8_t { kTensor, kVariable, kDynamicTable };
 
 struct LookupShapes {
   ShapeHandle table;
@@ -39,6 +40,8 @@ struct LookupShapes {
 
 ShapeHandle TableShape(InferenceContext* c, Source source, int table) {
   if (source == Source::kTensor) return c->input(table);
+  // The anchors are the last of six lists.
+  if (source == Source::kDynamicTable) return c->input(c->num_inputs() / 6 * 5 + table);
   const auto* contents = c->input_handle_shapes_and_types(table);
   return contents && !contents->empty() ? contents->front().shape : c->UnknownShape();
 }
@@ -142,6 +145,13 @@ REGISTER_FORWARD_OP("EmbeddingBag", "T").SetShapeFn(ForwardShapes<Source::kTenso
 
 REGISTER_FORWARD_OP("ResourceEmbeddingBag", "resource")
     .SetShapeFn(ForwardShapes<Source::kVariable>);
+
+// `params` are dynamic tables and `indices` their keys; see ops/dynamic_table_ops.cc. `anchor` has
+// the shape [any, width]. Its gradient is made of UniqueKeys and EmbeddingBagGrad.
+REGISTER_FORWARD_OP("DynamicEmbeddingBag", "resource")
+    .Input("anchor: N * T")
+    .Attr("counts_occurrences: list(bool) = []")
+    .SetShapeFn(ForwardShapes<Source::kDynamicTable>);
 
 REGISTER_GRADIENT_OP("EmbeddingBagGrad", "T").SetShapeFn(GradientShapes<Source::kTensor>);
 

@@ -15,25 +15,66 @@ namespace {
 using tensorflow::shape_inference::InferenceContext;
 using tensorflow::shape_inference::ShapeHandle;
 
+// The last inputs of every update. kernels/core/rules.h names the rules, and lists the settings and
+// slots of each. `seed` and `earlier_steps` choose the noise with which a 16-bit table is rounded.
+#define WITH_STEP_INPUTS()            \
+  Input("learning_rate: Trate")       \
+      .Input("earlier_steps: int64")  \
+      .Input("weight_decay: double")  \
+      .Input("settings: double")      \
+      .Attr("Trate: {float, double}") \
+      .Attr("rule: string")           \
+      .Attr("seed: int = 0")          \
+      .SetShapeFn(tensorflow::shape_inference::NoOutputs)
+
 // Updates the rows of `table` and of its `slots` that `indices` names, or on an error nothing.
-// kernels/core/rules.h names the rules, and lists the settings and slots of each. `seed` and
-// `earlier_steps` choose the noise with which a 16-bit table is rounded.
 REGISTER_OP("ResourceSparseUpdate")
     .Input("table: resource")
     .Input("slots: num_slots * resource")
     .Input("indices: Tindices")
     .Input("values: Tvalues")
-    .Input("learning_rate: Trate")
-    .Input("earlier_steps: int64")
-    .Input("weight_decay: double")
-    .Input("settings: double")
     .Attr("T: {half, bfloat16, float, double}")
     .Attr("num_slots: int >= 0")
     .Attr("Tindices: {int32, int64}")
     .Attr("Tvalues: {float, double}")
-    .Attr("Trate: {float, double}")
-    .Attr("rule: string")
-    .Attr("seed: int = 0")
+    .WITH_STEP_INPUTS();
+
+// ResourceEmbeddingBagGrad for one table, and then ResourceSparseUpdate, in one pass.
+REGISTER_OP("ResourceEmbeddingBagUpdate")
+    .Input("table: resource")
+    .Input("slots: num_slots * resource")
+    .Input("indices: Tindices")
+    .Input("row_splits: int64")
+    .Input("weights: Tweights")
+    .Input("grad: T")
+    .Attr("T: {float, double}")
+    .Attr("num_slots: int >= 0")
+    .Attr("Tindices: {int32, int64}")
+    .Attr("Tweights: {float, double}")
+    .Attr("combiner: {'sum', 'mean', 'sqrtn'}")
+    .Attr("ragged: bool")
+    .Attr("weighted: bool")
+    .Attr("padded: bool")
+    .Attr("padding_index: int")
+    .Attr("skip_out_of_range: bool")
+    .WITH_STEP_INPUTS();
+
+// One step of a dynamic table: admits new keys, updates their rows and the others, and evicts. The
+// slots live in the table, and a new row's start at `initial_slots`.
+REGISTER_OP("DynamicTableUpdate")
+    .Input("table: resource")
+    .Input("keys: int64")
+    .Input("values: Tvalues")
+    .Input("initial_slots: double")
+    .Attr("T: {half, bfloat16, float, double}")
+    .Attr("Tvalues: {float, double}")
+    .WITH_STEP_INPUTS();
+
+// Counts occurrences in the backward pass. Empty `occurrences` are all ones.
+REGISTER_OP("DynamicTableCount")
+    .Input("table: resource")
+    .Input("keys: int64")
+    .Input("occurrences: int64")
     .SetShapeFn(tensorflow::shape_inference::NoOutputs);
 
 // Adds up the values of equal indices, which are in [0, num_rows). The result ascends.

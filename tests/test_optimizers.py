@@ -13,7 +13,7 @@ import tf_embeddingbag as eb
 from benchmarks import tiny
 from tests import test_update_kernels as kernel_tests
 from tests.lazy_reference import CONFIGS, LazyReference, make, slices
-from tests.problems import T, dense, on_path
+from tests.problems import Problem, T, dense, on_path
 from tests.processes import peak_growth, run_python
 from tf_embeddingbag._library import ops
 
@@ -270,3 +270,39 @@ def test_a_step_allocates_nothing_of_the_size_of_the_table():
     script = "from tests.test_optimizers import check_memory; check_memory(); print('done')"
     # oneDNN's allocator keeps freed memory, in which a temporary copy could hide.
     assert run_python("-c", script, TF_ENABLE_ONEDNN_OPTS="0").stdout.strip() == "done"
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_step_in_a_function_fuses_the_gradient_and_gives_the_same_bits(seed):
+    problem, name = Problem.random(seed), list(CONFIGS)[seed % len(CONFIGS)]
+    if seed < 3:  # With a hot row.
+        problem = Problem.make(np.random.default_rng(seed), 9000, 20, [7] * 3000, combiner="mean")
+        problem.ids[::3] = 7
+
+    def train(wrap):
+        table, optimizer = tf.Variable(problem.table), make(name)
+        optimizer.build([table])
+
+        @wrap
+        def step(weights):
+            with tf.GradientTape() as tape:
+                tape.watch(weights)
+                ids, arranged = problem.arrange(problem.ids), problem.arrange(weights)
+                output = eb.embedding_bag(ids, table, arranged, **problem.options)
+            gradients = tape.gradient(output, [table, weights], tf.constant(problem.upstream))
+            optimizer.apply(gradients[:1])
+            return tf.convert_to_tensor(gradients[1])
+
+        weights = tf.constant(
+            np.ones(len(problem.ids)) if problem.weights is None else problem.weights
+        )
+        results = [step(weights), step(weights), table]
+        return step, weights, [result.numpy().tobytes() for result in results]
+
+    step, weights, results = train(tf.function)
+    assert results == train(lambda function: function)[2]
+    kinds = {op.type for op in step.get_concrete_function(weights).graph.get_operations()}
+    fuses = problem.table.itemsize > 2 and problem.options["combiner"] != "max"
+    assert ("ResourceEmbeddingBagUpdate" in kinds) == (
+        fuses and not problem.options.get("max_norm")
+    )

@@ -63,6 +63,31 @@ def from_ordering(ordering: Ordering, ids: tf.Tensor, weights: tf.Tensor | None)
     return Bags(ids, ordering.row_splits, weights, ordering.checks + checks)
 
 
+def keep_only(bags: Bags, keep: tf.Tensor) -> Bags:
+    """Drops entries. `keep` has the shape of `bags.ids`."""
+    row_splits, restore = bags.row_splits, bags.restore
+    if row_splits is None:
+        shape = tf.shape(bags.ids, tf.int64)
+        row_splits = tf.range(tf.reduce_prod(shape[:-1]) + 1) * shape[-1]
+
+        def restore(pooled: tf.Tensor) -> AnyTensor:
+            dense = tf.reshape(pooled, tf.concat([shape[:-1], pooled.shape[1:]], axis=0))
+            dense.set_shape(bags.ids.shape[:-1].concatenate(pooled.shape[1:]))
+            return bags.restore(dense)
+
+    keep = tf.reshape(keep, [-1])
+    kept_before = tf.pad(tf.cumsum(tf.cast(keep, tf.int64)), [[1, 0]])
+    checks = bags.checks
+    if bags.weights is not None:
+        checks += same_shape(bags.weights, bags.ids, "weights must have the shape of indices.")
+    with asserting(checks):
+        ids, weights = (
+            None if entries is None else tf.gather(tf.reshape(entries, [-1]), tf.where(keep)[:, 0])
+            for entries in (bags.ids, bags.weights)
+        )
+    return Bags(ids, tf.gather(kept_before, row_splits), weights, (), restore)
+
+
 def with_dense_gradient(tensor: tf.Tensor) -> tf.Tensor:
     """Returns the tensor, such that a `tf.gather` from it gives a dense gradient."""
     return tf.reshape(tensor, tf.shape(tensor, tf.int64))

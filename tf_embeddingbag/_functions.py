@@ -5,12 +5,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_embeddingbag import _native
+from tf_embeddingbag import _native, _shards
 from tf_embeddingbag._backend import backend_for
 from tf_embeddingbag._bags import from_ordering, to_bags
 from tf_embeddingbag._checks import Check, asserting
 from tf_embeddingbag._inputs import AnyTensor, as_ids, as_table, as_weights
 from tf_embeddingbag._pooling import Pooling
+from tf_embeddingbag.dynamic import _table
 
 
 def embedding_bag(
@@ -20,7 +21,7 @@ def embedding_bag(
     combiner: str = "sum",
     name: str | None = None,
     *,
-    padding_index: int | None = None,
+    padding_index: Any = None,
     max_norm: float | None = None,
     out_of_range: str = "error",
 ) -> tf.Tensor | tf.RaggedTensor:
@@ -34,12 +35,14 @@ def embedding_bag(
         indices: Integer ids `[..., length]`: dense, ragged, sparse, or nested lists. The last axis
             is pooled.
         params: The table `[rows, width]`, of float16, bfloat16, float32 or float64. A variable's
-            gradient is `tf.IndexedSlices`; a tensor's is dense.
+            gradient is `tf.IndexedSlices`; a tensor's is dense. It may also be a `DynamicTable`,
+            or shards that each hold a range of rows: a list, or a `ShardedVariable`.
         weights: A factor for each id, with the shape and form of `indices`.
         combiner: `"sum"`, `"mean"` (divides by the sum of the weights), `"sqrtn"` (by the root of
             the sum of their squares) or `"max"`. An empty bag or a zero divisor gives zeros.
         name: A name scope for the ops.
-        padding_index: An id that counts nowhere and gets no gradient. It need not be a row.
+        padding_index: An id that counts nowhere and gets no gradient. It need not be a row, and
+            with string keys it is a string.
         max_norm: Rows longer than this are scaled down as they are read.
         out_of_range: For an id outside the table, `"error"` or `"skip"` (treat it as padding).
 
@@ -49,14 +52,16 @@ def embedding_bag(
     Raises:
         tf.errors.InvalidArgumentError: An id is outside the table. Under XLA its bag is NaN.
     """
-    pooling = Pooling.of(combiner, padding_index, max_norm, out_of_range)
+    options = (combiner, padding_index, max_norm, out_of_range)
     with tf.name_scope(name or "embedding_bag"):
-        table = as_table(params, "params")
-        if table.shape.rank not in (2, None):
-            raise ValueError(f"params must be [rows, width], but has shape {table.shape}.")
-        backend = backend_for(table)
-        bags = to_bags(as_ids(indices), as_weights(weights, table), backend)
-        return bags.restore(_as_read(backend.pool(table, bags, pooling), params))
+        if isinstance(params, _table.DynamicTable):
+            return _table.pool(params, indices, weights, *_table.keyed_pooling(*options))
+        pooling = Pooling.of(*options)
+        shards = _shards.as_shards(params)
+        if shards[0].shape.rank not in (2, None):
+            raise ValueError(f"params must be [rows, width], but has shape {shards[0].shape}.")
+        bags = to_bags(as_ids(indices), as_weights(weights, shards[0]), backend_for(shards[0]))
+        return bags.restore(_as_read(_shards.pool(shards, bags, pooling), params))
 
 
 def sparse_segment_combine(

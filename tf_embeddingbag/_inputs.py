@@ -1,6 +1,7 @@
 """Turns what users pass as ids, weights and tables into TensorFlow values of the right type."""
 
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, Protocol, TypeAlias
 
 import keras
 import numpy as np
@@ -12,6 +13,11 @@ AnyTensor: TypeAlias = tf.Tensor | tf.RaggedTensor | tf.SparseTensor
 Table: TypeAlias = tf.Tensor | tf.Variable
 
 TABLE_DTYPES = (tf.float32, tf.float64, tf.float16, tf.bfloat16)
+
+
+class Typed(Protocol):
+    @property
+    def dtype(self) -> tf.DType: ...
 
 
 class IdTypeError(TypeError, NotImplementedError):
@@ -66,7 +72,7 @@ def as_ids(value: Any, name: str = "indices") -> AnyTensor:
     return ids if ids.dtype in (tf.int32, tf.int64) else cast(ids, tf.int64)
 
 
-def as_weights(value: Any, table: Table) -> AnyTensor | None:
+def as_weights(value: Any, table: Typed) -> AnyTensor | None:
     """Returns weights of the type in which the table is added up."""
     if value is None:
         return None
@@ -121,6 +127,15 @@ def cast(tensor: AnyTensor, dtype: tf.DType) -> AnyTensor:
     if isinstance(tensor, tf.SparseTensor):
         return with_values(tensor, tf.cast(tensor.values, dtype))
     return tf.cast(tensor, dtype)
+
+
+def map_values(function: Callable[..., tf.Tensor], *tensors: AnyTensor) -> AnyTensor:
+    """Applies an element-wise function to tensors that have the same entries."""
+    if isinstance(tensors[0], tf.SparseTensor):
+        return with_values(tensors[0], function(*(tensor.values for tensor in tensors)))
+    if isinstance(tensors[0], tf.RaggedTensor):
+        return tensors[0].with_flat_values(function(*(tensor.flat_values for tensor in tensors)))
+    return function(*tensors)
 
 
 def with_values(sparse: tf.SparseTensor, values: tf.Tensor) -> tf.SparseTensor:

@@ -22,7 +22,7 @@ _private_api.register_read_only_resource_op("ResourceEmbeddingBagGrad")
 
 
 def pool(table: Table, bags: Bags, pooling: Pooling) -> tf.Tensor:
-    arguments = _lookup_arguments(bags, pooling)
+    arguments = lookup_arguments(bags, pooling)
     with asserting(bags.checks):
         if not isinstance(table, tf.Variable):
             return ops.embedding_bag([table], **arguments).output[0]
@@ -59,7 +59,7 @@ def order_segments(segment_ids: tf.Tensor, num_segments: tf.Tensor | None) -> Or
     )
 
 
-def _lookup_arguments(bags: Bags, pooling: Pooling) -> dict[str, list[Any]]:
+def lookup_arguments(bags: Bags, pooling: Pooling) -> dict[str, list[Any]]:
     return {
         "indices": [bags.ids],
         "row_splits": [0 if bags.row_splits is None else bags.row_splits],
@@ -72,6 +72,13 @@ def _lookup_arguments(bags: Bags, pooling: Pooling) -> dict[str, list[Any]]:
         "padding_index": [pooling.padding_index or 0],
         "skip_out_of_range": [pooling.out_of_range == "skip"],
     }
+
+
+def attributes_of_table(op: tf.Operation, table: int, *more: str) -> dict[str, Any]:
+    """One table's values of a lookup op's attributes, in which an empty list means the default."""
+    defaults = {"combiner": b"sum", "padding_index": 0}
+    lists = {name: op.get_attr(name) for name in (*_ATTRIBUTES, *more)}
+    return {name: own[table] if own else defaults.get(name, False) for name, own in lists.items()}
 
 
 def _lookup_gradient(op: tf.Operation, *upstream: tf.Tensor) -> list[Any]:
@@ -116,7 +123,7 @@ def _segment_gradient(op: tf.Operation, upstream: tf.Tensor, _: tf.Tensor) -> li
     bags = from_ordering(ordering, indices, weights if weighted else None)
     result = ops.embedding_bag_grad(
         [data],
-        **_lookup_arguments(bags, Pooling(tf.compat.as_str(op.get_attr("combiner")))),
+        **lookup_arguments(bags, Pooling(tf.compat.as_str(op.get_attr("combiner")))),
         grad=[tf.convert_to_tensor(upstream)],
         argmax=[op.outputs[1]],
         wants_params_grad=[wants_data],

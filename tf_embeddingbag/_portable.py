@@ -67,7 +67,7 @@ def pool(table: Table, bags: Bags, pooling: Pooling) -> tf.Tensor:
     checks = bags.checks + layout.checks
     if bags.weights is not None:
         checks += same_shape(bags.weights, ids, "weights must have the shape of indices.")
-    kept, bad, id_checks = _classify(ids, shape_of(table)[0], pooling)
+    kept, bad, id_checks = classify(ids, shape_of(table)[0], pooling)
 
     with asserting(checks + id_checks):
         # From here on, whatever belongs to an entry has an axis for columns.
@@ -131,7 +131,7 @@ def _order(
     return Ordering(row_splits, tf.cast(order, tf.int64), (Check(tf.reduce_all(inside), message),))
 
 
-def _classify(
+def classify(
     ids: tf.Tensor, rows: tf.Tensor, pooling: Pooling
 ) -> tuple[tf.Tensor, tf.Tensor, tuple[Check, ...]]:
     """Returns which ids name a row, which are errors, and a check that none is."""

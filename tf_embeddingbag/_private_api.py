@@ -6,24 +6,33 @@ from typing import Any
 
 import tensorflow as tf
 from keras.src.backend.common import AutocastScope
+from tensorflow.python.checkpoint.tensor_callable import Callable as LazyTensor
+from tensorflow.python.distribute.sharded_variable import ShardedVariable
+from tensorflow.python.distribute.values_util import get_current_replica_id_as_int
+from tensorflow.python.eager import context
 from tensorflow.python.framework.auto_control_deps_utils import register_read_only_resource_op
 from tensorflow.python.ops import resource_variable_ops
-from tensorflow.python.ops.resource_variable_ops import is_resource_variable, variable_accessed
+from tensorflow.python.ops.resource_variable_ops import (
+    ResourceVariable,
+    is_resource_variable,
+    variable_accessed,
+)
+from tensorflow.python.trackable.base import Trackable
+from tensorflow.python.training.saving.saveable_object import SaveableObject, SaveSpec
 
+# Those that are passed on as they are.
 __all__ = [
     "AutocastScope",
-    "accept_python_inputs",
-    "calling_instance",
-    "copy_weight_decay_exclusions",
-    "count_steps_in_place",
+    "LazyTensor",
+    "ResourceVariable",
+    "SaveSpec",
+    "SaveableObject",
+    "ShardedVariable",
+    "Trackable",
+    "get_current_replica_id_as_int",
     "is_resource_variable",
-    "is_tracing_for_xla",
-    "learning_rate_setting",
     "register_read_only_resource_op",
-    "unwanted_inputs",
     "variable_accessed",
-    "variable_shape",
-    "variables_trained_by",
 ]
 
 
@@ -49,7 +58,7 @@ def accept_python_inputs(layer: Any) -> None:
     layer._convert_input_args = False
 
 
-def calling_instance(kind: type) -> Any:
+def calling_instance(kind: type | tuple[type, ...]) -> Any:
     """The nearest object of this kind that has a method on the call stack, or None."""
     frame = inspect.currentframe()
     while frame and not isinstance(frame.f_locals.get("self"), kind):
@@ -77,3 +86,45 @@ def copy_weight_decay_exclusions(source: Any, target: Any) -> None:
     for name in ("_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern"):
         if hasattr(source, name):
             setattr(target, name, getattr(source, name))
+
+
+def server_count(strategy: tf.distribute.ParameterServerStrategy) -> int:
+    return int(strategy.extended._num_ps)
+
+
+def create_slots(optimizer: Any, variables: list[tf.Variable]) -> None:
+    """For an optimizer of `tf.compat.v1.train`, like the next function."""
+    optimizer._create_slots(variables)
+
+
+def without_slot_creation(optimizer: Any) -> Any:
+    optimizer._create_slots = lambda variables: None
+    return optimizer
+
+
+def temporary_variable(value: tf.Tensor) -> tuple[tf.Variable, tf.Operation | None]:
+    """A variable that each run of a graph makes anew, and the op that gives it its value."""
+    shape = tf.TensorShape([None]).concatenate(value.shape[1:])
+    with tf.device(None):
+        handle = tf.raw_ops.VarHandleOp(
+            dtype=value.dtype, shape=shape, shared_name=context.anonymous_name()
+        )
+    variable = resource_variable_ops.BaseResourceVariable(
+        trainable=False,
+        shape=shape,
+        dtype=value.dtype,
+        handle=handle,
+        handle_name="temporary",
+        unique_id=f"temporary_{id(handle)}",
+    )
+    return variable, tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+
+
+def graph_registry(name: str) -> dict[str, Any]:
+    """A dict that lasts as long as the outermost graph. A tuple for a key keeps it out of exports."""
+    with tf.init_scope():
+        holder = tf.compat.v1.get_collection_ref((name,))
+    if not holder:
+        holder.append({})
+    registry: dict[str, Any] = holder[0]
+    return registry

@@ -69,10 +69,24 @@ class IdFilter {
   bool skips_;
 };
 
+// The same for the keys of a hash table, of which none is an error.
+class KeyFilter {
+ public:
+  explicit KeyFilter(const Pooling& pooling)
+      : padding_index_(pooling.padding_index), padded_(pooling.padded) {}
+
+  bool Keeps(int64_t key) const { return !padded_ | (key != padding_index_); }
+  bool MayLeaveOut() const { return padded_; }
+
+ private:
+  int64_t padding_index_;
+  bool padded_;
+};
+
 // What the weighted sum of a bag is divided by under `mean` or `sqrtn`. Zero means that the result
 // is zeros. Added up in double, where the square of a float cannot overflow or vanish.
-template <typename Weight>
-Weight Divisor(Combiner combiner, const Bags<Weight>& bags, int64_t bag, IdFilter filter) {
+template <typename Weight, typename Filter>
+Weight Divisor(Combiner combiner, const Bags<Weight>& bags, int64_t bag, Filter filter) {
   const bool is_mean = combiner == Combiner::kMean;
   const int64_t begin = bags.splits[bag];
   const int64_t end = bags.splits[bag + 1];

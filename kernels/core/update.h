@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <variant>
 
 #include "kernels/core/rules.h"
 #include "kernels/core/views.h"
@@ -27,6 +28,10 @@ struct Update {
   AnyRule<Accumulator<T>> rule;
   Accumulator<T> decay;  // The share of each weight to remove before the rule.
   uint64_t noise_key;    // For rounding a 16-bit table.
+  // If set, a row's noise follows its key and not its place.
+  const int64_t* keys = nullptr;
+
+  bool IsRowwise() const { return std::holds_alternative<RowwiseAdagrad<Accumulator<T>>>(rule); }
 };
 
 }  // namespace tf_embeddingbag

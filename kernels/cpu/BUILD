@@ -23,7 +23,7 @@ cc_library(
     ],
     # Highway includes a kernel's source file once for each instruction set.
     textual_hdrs = glob(["simd_*.cc"]),
-    visibility = ["//kernels:__pkg__"],
+    visibility = ["//kernels:__subpackages__"],
     deps = [
         "//kernels/core",
         "@highway",

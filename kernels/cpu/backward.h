@@ -34,6 +34,9 @@ struct Gradients {
   // the gradient is not wanted.
   std::function<TableGradient<T>(int64_t rows)> allocate_table;
   Accumulator<T>* weights = nullptr;  // Null if not wanted.
+  // If set, a strategy may call this in place of allocate_table: from many threads, with runs of
+  // finished rows, and only once all ids are known to be good. Not under max_norm.
+  std::function<void(const int64_t* ids, Matrix<const Accumulator<T>> rows)> consume = nullptr;
 };
 
 template <typename T>

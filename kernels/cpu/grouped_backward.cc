@@ -29,8 +29,7 @@ class RowOrderPass {
 
   struct Outputs {
     Matrix<T> table;
-    bool dense;
-    Sum* dots;  // Null if not wanted.
+    const Gradients<T>& wanted;
   };
 
   RowOrderPass(const Lookup<T>& lookup, const Groups<Entry<Sum>>& by_id,
@@ -47,7 +46,7 @@ class RowOrderPass {
     threads.Run(schedule_.tasks.size(), [&](int64_t task) { RunTask(schedule_.tasks[task]); });
     threads.Run(schedule_.long_groups.size(), [&](int64_t i) {
       const LongGroup& hot_row = schedule_.long_groups[i];
-      FinishRow(hot_row.group, pieces_.JoinSums(hot_row));
+      FinishRows(hot_row.group, {pieces_.JoinSums(hot_row), 1, table_.width});
     });
   }
 
@@ -72,27 +71,32 @@ class RowOrderPass {
     }
 
     SumRows(task, list, winners);
-    if (outputs_.dots) DotRows(task, list);
+    if (outputs_.wanted.weights) DotRows(task, list);
   }
 
   void SumRows(const Task& task, const Worklist<T>& list, Winners winners) const {
     Destination<T> destination;
-    Buffer<Sum> unclipped;
+    Buffer<Sum> unfinished;
     if (task.IsPiece()) {
       destination.unfinished = pieces_.values(task.piece);
-    } else if (pooling_.Clips()) {
-      unclipped = Buffer<Sum>(task.groups * table_.width);
-      destination.unfinished = unclipped.data();
-    } else if (outputs_.dense) {
+    } else if (pooling_.Clips() || outputs_.wanted.consume) {
+      unfinished = Buffer<Sum>(task.groups * table_.width);
+      destination.unfinished = unfinished.data();
+    } else if (outputs_.wanted.dense) {
       destination = {outputs_.table.data, &by_id_.keys[task.first_group]};
     } else {
       destination = {outputs_.table.Row(task.first_group)};
     }
     Reduce<T>::Sum(list, winners, destination);
-    if (!unclipped.data()) return;
-    for (int i = 0; i < task.groups; ++i) {
-      FinishRow(task.first_group + i, &unclipped[i * table_.width]);
+    if (unfinished.data())
+      FinishRows(task.first_group, {unfinished.data(), task.groups, table_.width});
+  }
+
+  void FinishRows(int64_t first_group, Matrix<Sum> sums) const {
+    if (const auto& consume = outputs_.wanted.consume) {
+      return consume(&by_id_.keys[first_group], {sums.data, sums.rows, sums.width});
     }
+    for (int64_t i = 0; i < sums.rows; ++i) FinishRow(first_group + i, sums.Row(i));
   }
 
   // Writes a group's gradient, after taking it back through max_norm.
@@ -106,7 +110,7 @@ class RowOrderPass {
       // A clipped row's length is fixed, so its gradient loses the part along the row.
       if (factor != 1) Rows<T>::Reject(row, squared_norm, factor, table_.width, sums);
     }
-    Rows<T>::Finish(sums, 1, table_.width, outputs_.table.Row(outputs_.dense ? id : group));
+    Rows<T>::Finish(sums, 1, table_.width, outputs_.table.Row(outputs_.wanted.dense ? id : group));
   }
 
   void DotRows(const Task& task, const Worklist<T>& list) const {
@@ -114,11 +118,11 @@ class RowOrderPass {
     for (int i = 0, group = 0; i < list.size(); ++i) {
       group += i == list.splits[group + 1];
       table_rows[i] = table_.Row(by_id_.keys[task.first_group + group]);
-      PrefetchForWriting(&outputs_.dots[list.positions[i]]);
+      PrefetchForWriting(&outputs_.wanted.weights[list.positions[i]]);
     }
     Sum dots[kMaxTaskSize];
     Rows<T>::Dot(list.size(), table_rows, list.rows, table_.width, dots);
-    for (int i = 0; i < list.size(); ++i) outputs_.dots[list.positions[i]] = dots[i];
+    for (int i = 0; i < list.size(); ++i) outputs_.wanted.weights[list.positions[i]] = dots[i];
   }
 
   Matrix<const T> table_;
@@ -159,10 +163,10 @@ bool GroupedBackward<T>::Run(const Lookup<T>& lookup, const EntrySource<Accumula
   if (!entries.IsValid(kept)) return false;
   if (gradients.weights && kept < entries.size()) std::fill_n(gradients.weights, entries.size(), 0);
 
-  const auto table = gradients.allocate_table(gradients.dense ? lookup.table.rows : by_id.count);
+  const int64_t rows = gradients.dense ? lookup.table.rows : by_id.count;
+  const auto table = gradients.consume ? TableGradient<T>() : gradients.allocate_table(rows);
   if (table.ids) std::copy_n(by_id.keys.data(), by_id.count, table.ids);
-  RowOrderPass<T>(lookup, by_id, upstream, {table.values, gradients.dense, gradients.weights})
-      .Run(threads);
+  RowOrderPass<T>(lookup, by_id, upstream, {table.values, gradients}).Run(threads);
   if (gradients.dense) {
     ZeroOtherRows(table.values, by_id.keys.data(), by_id.count, threads);
   }

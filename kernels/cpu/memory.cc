@@ -17,23 +17,9 @@
 namespace tf_embeddingbag::cpu {
 namespace {
 
-constexpr int64_t kHugePageBytes = int64_t{2} << 20;
-
 // Linux's MADV_HUGEPAGE and MADV_COLLAPSE. The C library's headers may be older than the kernel.
 constexpr int kAdviseHuge = 14;
 constexpr int kCollapse = 25;
-
-// Whether the system and the user both allow huge pages. Collapsing would ignore the former.
-bool HugePagesAreAllowed() {
-  static const bool allowed = [] {
-    std::string modes;
-    std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"), modes);
-    const char* choice = std::getenv("TF_EMBEDDINGBAG_HUGE_PAGES");
-    return !modes.empty() && modes.find("[never]") == std::string::npos &&
-           (choice == nullptr || std::string_view(choice) != "0");
-  }();
-  return allowed;
-}
 
 // Advises on the huge pages that lie wholly within a buffer. If that fails, small pages serve.
 void Advise(void* data, int64_t bytes, int advice) {
@@ -82,6 +68,17 @@ Recycler& TheRecycler() {
 }
 
 }  // namespace
+
+bool HugePagesAreAllowed() {
+  static const bool allowed = [] {
+    std::string modes;
+    std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"), modes);
+    const char* choice = std::getenv("TF_EMBEDDINGBAG_HUGE_PAGES");
+    return !modes.empty() && modes.find("[never]") == std::string::npos &&
+           (choice == nullptr || std::string_view(choice) != "0");
+  }();
+  return allowed;
+}
 
 void AdviseHugePages(void* data, int64_t bytes) { Advise(data, bytes, kAdviseHuge); }
 

@@ -10,6 +10,7 @@
 namespace tf_embeddingbag::cpu {
 
 inline constexpr int64_t kCacheLineBytes = 64;
+inline constexpr int64_t kHugePageBytes = int64_t{2} << 20;
 
 // Prefetches go into L2, not L1: a core keeps more of those requests in flight, and that number
 // bounds every pass over a large table.
@@ -20,6 +21,9 @@ inline constexpr int kIntoL2 = 2;
 [[gnu::always_inline]] inline void PrefetchForWriting(const void* address) {
   __builtin_prefetch(address, 1);
 }
+
+// Whether the system and the user both allow huge pages.
+bool HugePagesAreAllowed();
 
 // Asks for huge pages under a buffer that is about to be written for the first time. Faulting
 // in a large buffer 4 KB at a time takes longer than computing what goes into it.

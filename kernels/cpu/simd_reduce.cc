@@ -197,7 +197,8 @@ void ReduceWith(const Entries& entries, const Reducer& reducer, const Destinatio
 
 template <typename T>
 void SumGroups(const Worklist<T>& list, Winners winners, const Destination<T>& to) {
-  if (winners) return ReduceWith(Listed<T>{list}, WinnerSumReducer{{}, winners, list.positions}, to);
+  if (winners)
+    return ReduceWith(Listed<T>{list}, WinnerSumReducer{{}, winners, list.positions}, to);
   ReduceWith(Listed<T>{list}, SumReducer{}, to);
 }
 

@@ -61,7 +61,8 @@ HWY_INLINE void UpdateRow(const Rule& rule, const Update<T>& update, int64_t id,
     constexpr Precision kPrecision =
         std::is_same_v<T, Float16> ? kFloat16Precision : kBFloat16Precision;
     const hn::ScalableTag<float> d;
-    const auto key = static_cast<uint32_t>(MixInto(update.noise_key, id));
+    const auto key =
+        static_cast<uint32_t>(MixInto(update.noise_key, update.keys ? update.keys[id] : id));
     float wide[kBlockWidth];
     for (int64_t first = 0; first < width; first += kBlockWidth) {
       const auto size = static_cast<int>(std::min(kBlockWidth, width - first));

@@ -1,7 +1,9 @@
 """What Keras asks of a layer that takes ids: masks, single items, and lost sparseness."""
 
+import warnings
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_embeddingbag._inputs import AnyTensor, as_any_tensor, cast, with_values
@@ -44,7 +46,20 @@ def as_single_bags(tensor: AnyTensor) -> AnyTensor:
     return tf.expand_dims(tensor, axis=-1)
 
 
-def was_padded_with(ids: AnyTensor) -> int | None:
+def warn_if_padded(
+    ids: AnyTensor, layer: str, padding_index: int | str | None, rows: int | None = None
+) -> None:
+    filler = _was_padded_with(ids)
+    if filler is not None and filler != padding_index and (rows is None or 0 <= filler < rows):
+        warnings.warn(
+            f"The ids of layer {layer!r} were sparse, and were padded with id {filler!r}, which is "
+            "pooled like any other. Keras does that unless the keras.Input has sparse=True. If the "
+            f"padding is meant, pass padding_index={filler!r}.",
+            stacklevel=2,
+        )
+
+
+def _was_padded_with(ids: AnyTensor) -> Any:
     """The id that filled the gaps, if the graph shows that `ids` was sparse and was made dense."""
     if not tf.is_symbolic_tensor(ids):
         return None
@@ -52,4 +67,8 @@ def was_padded_with(ids: AnyTensor) -> int | None:
     while op.type in ("Cast", "EnsureShape", "Identity", "Reshape"):
         op = op.inputs[0].op
     filler = tf.get_static_value(op.inputs[3]) if op.type == "SparseToDense" else None
-    return None if filler is None else int(filler)
+    if filler is None:
+        return None
+    return (
+        tf.compat.as_str_any(np.asarray(filler).item()) if ids.dtype == tf.string else int(filler)
+    )

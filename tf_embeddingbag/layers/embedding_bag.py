@@ -1,22 +1,23 @@
 """The EmbeddingBag layer."""
 
-import numbers
 import warnings
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from tf_embeddingbag import _private_api
 from tf_embeddingbag._backend import portable_is_requested
 from tf_embeddingbag._functions import embedding_bag
-from tf_embeddingbag._inputs import AnyTensor, as_ids, as_table, as_weights, check_id_dtype
-from tf_embeddingbag._pooling import Pooling
-from tf_embeddingbag.layers import _ids
+from tf_embeddingbag._inputs import AnyTensor, as_ids, as_weights
+from tf_embeddingbag._pooling import Pooling, integer
+from tf_embeddingbag._shards import as_shards
+from tf_embeddingbag.layers import _ids, _sharding
+from tf_embeddingbag.layers._lookup_layer import LookupLayer, check_rank
 
 
 @keras.saving.register_keras_serializable(package="tf_embeddingbag")
-class EmbeddingBag(keras.layers.Layer):
+class EmbeddingBag(LookupLayer):
     """A trainable table that pools each bag of ids into one vector.
 
     >>> layer = EmbeddingBag(input_dim=1000, output_dim=16, combiner="mean")
@@ -56,11 +57,9 @@ class EmbeddingBag(keras.layers.Layer):
         out_of_range: str = "error",
         **kwargs: Any,
     ) -> None:
-        # Autocasting would round the weights of ids to 16 bits, in which 70000 is infinite.
-        super().__init__(**{**kwargs, "autocast": False})
-        _private_api.accept_python_inputs(self)
-        self.input_dim = _positive("input_dim", input_dim)
-        self.output_dim = _positive("output_dim", output_dim)
+        super().__init__(**kwargs)
+        self.input_dim = integer("input_dim", input_dim)
+        self.output_dim = integer("output_dim", output_dim)
         self.embeddings_initializer = keras.initializers.get(embeddings_initializer)
         self.embeddings_regularizer = keras.regularizers.get(embeddings_regularizer)
         self.embeddings_constraint = keras.constraints.get(embeddings_constraint)
@@ -70,8 +69,6 @@ class EmbeddingBag(keras.layers.Layer):
         self.padding_index = pooling.padding_index
         self.max_norm = pooling.max_norm
         self.out_of_range = pooling.out_of_range
-        self.supports_masking = True
-        self._id_count_varies = False
         if mask_zero and self.padding_index != 0:
             warnings.warn(
                 "mask_zero=True does not leave id 0 out: as in TensorFlow Addons, row 0 is pooled "
@@ -91,10 +88,10 @@ class EmbeddingBag(keras.layers.Layer):
     def build(self, input_shape: Any = None) -> None:
         if self.built:
             return
-        self.embeddings = self.add_weight(
-            name="embeddings",
-            shape=(self.input_dim, self.output_dim),
-            initializer=self.embeddings_initializer,
+        self.embeddings = _sharding.add_table(
+            self,
+            (self.input_dim, self.output_dim),
+            self.embeddings_initializer,
             regularizer=self.embeddings_regularizer,
             constraint=self.embeddings_constraint,
             autocast=False,  # Or mixed precision would cast the whole table at every step.
@@ -109,9 +106,10 @@ class EmbeddingBag(keras.layers.Layer):
         indices_mask: Any = None,  # Keras's name for the mask when `weights` is a tensor too.
     ) -> AnyTensor:
         ids = as_ids(indices)
-        _check_rank(ids.shape, pool)
-        self._note_form(ids)
-        weights = as_weights(weights, as_table(self.embeddings, "embeddings"))
+        check_rank(ids.shape, pool)
+        self._id_count_varies |= not isinstance(ids, tf.Tensor)
+        _ids.warn_if_padded(ids, self.name, self.padding_index, self.input_dim)
+        weights = as_weights(weights, as_shards(self.embeddings)[0])
 
         padding_index = self.padding_index
         for given in (mask, indices_mask):
@@ -133,24 +131,22 @@ class EmbeddingBag(keras.layers.Layer):
         )
         return tf.cast(pooled, self.compute_dtype)
 
-    def compute_output_shape(self, input_shape: Any, pool: bool = True) -> tuple[int | None, ...]:
-        return (*(input_shape[:-1] if pool else input_shape), self.output_dim)
+    def save_own_variables(self, store: Any) -> None:
+        """A file holds the table whole, so that it loads under any number of servers."""
+        if not isinstance(getattr(self, "embeddings", None), list):
+            return super().save_own_variables(store)
+        store["0"] = np.concatenate(self.get_weights())
+        return None
 
-    def compute_output_spec(
-        self, indices: Any, weights: Any = None, pool: bool = True, **masks: Any
-    ) -> keras.KerasTensor:
-        """Written out, because Keras would trace `call` on a dense stand-in for ragged ids."""
-        if not isinstance(indices, keras.KerasTensor):
-            indices = as_ids(indices)
-        check_id_dtype(tf.as_dtype(indices.dtype))
-        _check_rank(tf.TensorShape(indices.shape), pool)
-        is_ragged = getattr(indices, "ragged", False)
-        self._id_count_varies |= is_ragged or getattr(indices, "sparse", False)
-        shape = self.compute_output_shape(tuple(indices.shape), pool)
-        return keras.KerasTensor(shape, self.compute_dtype, ragged=is_ragged and None in shape[1:])
-
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
-        """The mask ends here, with the axis that it described."""
+    def load_own_variables(self, store: Any) -> None:
+        if not isinstance(getattr(self, "embeddings", None), list):
+            return super().load_own_variables(store)
+        sizes = [shard.shape[0] for shard in self.weights]
+        if (table := store["0"]).shape != (shape := (self.input_dim, self.output_dim)):
+            raise ValueError(
+                f"The saved table has shape {table.shape}, but {self.name} has {shape}."
+            )
+        return self.set_weights(_sharding.split_rows(table, sizes))
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -166,28 +162,3 @@ class EmbeddingBag(keras.layers.Layer):
             "max_norm": self.max_norm,
             "out_of_range": self.out_of_range,
         }
-
-    def _note_form(self, ids: AnyTensor) -> None:
-        self._id_count_varies |= not isinstance(ids, tf.Tensor)
-        filler = _ids.was_padded_with(ids)
-        if filler is not None and 0 <= filler < self.input_dim and filler != self.padding_index:
-            warnings.warn(
-                f"The ids of layer {self.name!r} were sparse, and were padded with id {filler}, "
-                "which is pooled like any other. Keras does that unless the keras.Input has "
-                f"sparse=True. If the padding is meant, pass padding_index={filler}.",
-                stacklevel=2,
-            )
-
-
-def _positive(name: str, value: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) <= 0:
-        raise ValueError(f"{name} must be a positive integer, not {value!r}.")
-    return int(value)
-
-
-def _check_rank(shape: tf.TensorShape, pool: bool) -> None:
-    if pool and shape.rank is not None and shape.rank < 2:
-        raise ValueError(
-            f"indices must be [batch, ..., length], but has shape {shape}: pooling it would merge "
-            "the whole batch. For one id in each example, pass ids[:, None] or pool=False."
-        )

@@ -1,7 +1,7 @@
 """What the optimizers share: keeping a gradient sparse on its way through Keras's `apply`.
 
-`_backend_apply_gradients`, `_clip_gradients` and `_apply_weight_decay` override private hooks of
-Keras's optimizer. tests/test_optimizer_options.py fails if one of them is no longer called.
+The `_backend_` methods, `_clip_gradients` and `_apply_weight_decay` override private hooks of
+Keras's optimizer. Tests fail if one of them is no longer called.
 """
 
 import numbers
@@ -13,10 +13,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_embeddingbag import _private_api
+from tf_embeddingbag import _distribute, _private_api
 from tf_embeddingbag._backend import needs_portable
 from tf_embeddingbag._inputs import accumulator_dtype, as_ids, as_table, shape_of
-from tf_embeddingbag.optimizers import _native, _portable
+from tf_embeddingbag.dynamic._anchor import Anchor, anchor_or_same
+from tf_embeddingbag.optimizers import _dynamic, _native, _portable
 from tf_embeddingbag.optimizers._loss_scale import LossScaleOptimizer
 from tf_embeddingbag.optimizers._update import (
     Rule,
@@ -38,6 +39,7 @@ class _ScalableSlices(tf.IndexedSlices):
 class SparseOptimizer(keras.optimizers.Optimizer):
     """Goes before a Keras optimizer among the bases of a class, which then defines `_rule`."""
 
+    trains_dynamic_tables = True
     # The rule needs the number of steps so far.
     _counts_steps = False
 
@@ -55,6 +57,21 @@ class SparseOptimizer(keras.optimizers.Optimizer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "seed": self.seed}
+
+    def build(self, variables: Sequence[Any]) -> None:
+        variables = [anchor_or_same(variable) for variable in variables]
+        for anchor in (variable for variable in variables if isinstance(variable, Anchor)):
+            for option in ("use_ema", "gradient_accumulation_steps"):
+                if getattr(self, option):
+                    raise ValueError(
+                        f"{option} needs a second copy of every row, so it cannot be used on the "
+                        f"dynamic table {anchor.path}."
+                    )
+            # The wrapper that compile() adds would index a dense gradient with the keys.
+            wrapper = _private_api.calling_instance(keras.optimizers.LossScaleOptimizer)
+            if type(wrapper) is keras.optimizers.LossScaleOptimizer:
+                object.__setattr__(wrapper, "__class__", LossScaleOptimizer)
+        super().build(variables)
 
     def add_variable_from_reference(
         self, reference_variable: Any, name: str | None = None, initializer: Any = "zeros"
@@ -80,13 +97,19 @@ class SparseOptimizer(keras.optimizers.Optimizer):
                 _ScalableSlices(g.values, g.indices, g.dense_shape) if _is_sparse(g) else g
                 for g in grads
             ]
+        if trainable_variables is not None:
+            trainable_variables = [anchor_or_same(variable) for variable in trainable_variables]
         super().apply(grads, trainable_variables)
 
     def _backend_apply_gradients(self, grads: list[Any], trainable_variables: list[Any]) -> None:
         prepared = []
         for gradient, variable in zip(grads, trainable_variables, strict=True):
-            self._warn_of_whole_table_work(gradient, variable)
             clips = self.clipnorm or self.global_clipnorm or self.clipvalue
+            if isinstance(variable, Anchor):
+                gradient = _dynamic.conform(gradient, variable.storage, variable.path)
+                prepared.append(_dynamic.merge(gradient) if clips else gradient)
+                continue
+            self._warn_of_whole_table_work(gradient, variable)
             if _is_sparse(gradient) and (clips or self.gradient_accumulation_steps):
                 table = as_table(variable, "A variable with a sparse gradient")
                 shape = shape_of(table)
@@ -107,13 +130,27 @@ class SparseOptimizer(keras.optimizers.Optimizer):
     def _apply_weight_decay(self, variables: list[Any]) -> None:
         """Left to `update_step`, which knows the rows."""
 
+    def _backend_update_step(self, grads: list[Any], variables: list[Any], rate: Any) -> None:
+        """Keras would update a dynamic table once for each mirror, and on its anchor's device."""
+        pairs = list(zip(grads, variables, strict=True))
+        if fixed := [pair for pair in pairs if not isinstance(pair[1], Anchor)]:
+            super()._backend_update_step(*zip(*fixed, strict=True), rate)
+        # A table that is listed twice has its whole gradient in each place.
+        dynamic = {id(pair[1]): pair for pair in pairs if isinstance(pair[1], Anchor)}
+        for gradient, anchor in self._all_reduce_sum_gradients(list(dynamic.values())):
+            if _distribute.is_first_local_replica():
+                rule = self._rule(self._get_variable_index(anchor))
+                initial = rule.initial_slots or [0.0] * len(rule.slots)
+                _dynamic.apply(self._update(anchor, rate), initial, anchor.storage, gradient)
+
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         if not _is_sparse(gradient):
             if variable.dtype not in (tf.float16, tf.bfloat16) or len(variable.shape) == 0:
                 return self._dense_step(gradient, variable, learning_rate)
             # Keras would work in 16 bits, in which Adam's 0.999 can be 1.
             gradient = tf.IndexedSlices(gradient, tf.range(variable.shape[0]))
-        return self._sparse_step(gradient, variable, learning_rate)
+        update = self._update(variable, learning_rate)
+        return _backend(update.table).apply(update, _conform(gradient, update.table))
 
     def _dense_step(self, gradient: tf.Tensor, variable: Any, learning_rate: Any) -> None:
         if self._decays(variable):
@@ -124,13 +161,13 @@ class SparseOptimizer(keras.optimizers.Optimizer):
     def _dense_rule(self, gradient: tf.Tensor, variable: Any, learning_rate: Any) -> None:
         super().update_step(gradient, variable, learning_rate)
 
-    def _sparse_step(self, gradient: tf.IndexedSlices, variable: Any, learning_rate: Any) -> None:
+    def _update(self, variable: Any, learning_rate: Any) -> Update:
         table = as_table(variable, "A variable with a sparse gradient")
         index = self._get_variable_index(variable)
         rule = self._rule(index)
         rate = tf.convert_to_tensor(learning_rate, dtype_hint=tf.float64)
         is_rounded = table.dtype != accumulator_dtype(table.dtype)
-        update = Update(
+        return Update(
             rule.name,
             table,
             [slot.value for slot in rule.slots],
@@ -141,7 +178,6 @@ class SparseOptimizer(keras.optimizers.Optimizer):
             tf.cast(self.iterations if self._counts_steps or is_rounded else 0, tf.int64),
             seed=(self.seed + 0x9E3779B1 * index) % 2**31,  # XLA reads only 32 bits.
         )
-        _backend(table).apply(update, _conform(gradient, table))
 
     def _decays(self, variable: Any) -> bool:
         return self.weight_decay is not None and self._use_weight_decay(variable)

@@ -17,6 +17,8 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
     replicas if any of them overflowed.
     """
 
+    trains_dynamic_tables = True
+
     def check_finite(self, grads: Sequence[Any]) -> tf.Tensor:
         finite = [tf.reduce_all(tf.math.is_finite(values_of(g))) for g in grads if g is not None]
         overflows = tf.cast(~tf.reduce_all(finite), tf.float32)

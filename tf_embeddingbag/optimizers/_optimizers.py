@@ -3,12 +3,18 @@
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tf_embeddingbag.optimizers._base import SparseOptimizer
 from tf_embeddingbag.optimizers._update import Rule
 
 _serializable = keras.saving.register_keras_serializable(package="tf_embeddingbag")
+
+
+def _start(optimizer: Any) -> float:
+    """An accumulator's first value, which Keras's initializer rounds to float32."""
+    return float(np.float32(optimizer.initial_accumulator_value))
 
 
 @_serializable
@@ -31,7 +37,7 @@ class Adagrad(SparseOptimizer, keras.optimizers.Adagrad):
     """`keras.optimizers.Adagrad`, which for a sparse gradient visits only the rows that it names."""
 
     def _rule(self, index: int) -> Rule:
-        return Rule("adagrad", [self._accumulators[index]], [self.epsilon])
+        return Rule("adagrad", [self._accumulators[index]], [self.epsilon], [_start(self)])
 
 
 @_serializable
@@ -46,7 +52,7 @@ class RowwiseAdagrad(SparseOptimizer, keras.optimizers.Adagrad):
         return shape[:1] if name == "accumulator" else shape
 
     def _rule(self, index: int) -> Rule:
-        return Rule("rowwise_adagrad", [self._accumulators[index]], [self.epsilon])
+        return Rule("rowwise_adagrad", [self._accumulators[index]], [self.epsilon], [_start(self)])
 
     def _dense_rule(self, gradient: tf.Tensor, variable: Any, learning_rate: Any) -> None:
         accumulator = self._accumulators[self._get_variable_index(variable)]
@@ -92,4 +98,6 @@ class Ftrl(SparseOptimizer, keras.optimizers.Ftrl):
             self.beta,
         ]
         name = "ftrl" if self.learning_rate_power == -0.5 else "ftrl_any_power"
-        return Rule(name, [self._accumulators[index], self._linears[index]], settings)
+        return Rule(
+            name, [self._accumulators[index], self._linears[index]], settings, [_start(self), 0.0]
+        )

@@ -15,6 +15,8 @@ class Rule(NamedTuple):
     name: str
     slots: Sequence[Any] = ()
     settings: Sequence[Any] = ()
+    # Where slots do not start at zero. A dynamic table makes its own, as keys arrive.
+    initial_slots: Sequence[float] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +29,11 @@ class Update:
     weight_decay: tf.Tensor
     earlier_steps: tf.Tensor
     seed: int
+
+    def step_arguments(self) -> dict[str, Any]:
+        """Those that all the update ops take."""
+        names = ("learning_rate", "earlier_steps", "weight_decay", "settings", "rule", "seed")
+        return {"T": self.table.dtype, **{name: getattr(self, name) for name in names}}
 
 
 def as_float64(value: Any) -> tf.Tensor:

@@ -1,0 +1,96 @@
+// A hash map from any int64 key to a number.
+//
+// It stands in for Abseil's flat_hash_map, which takes twice as long over a prefetched batch (it
+// reads two cache lines for a key), and which is left corrupt if memory runs out while it grows.
+
+#ifndef KERNELS_DYNAMIC_KEY_INDEX_H_
+#define KERNELS_DYNAMIC_KEY_INDEX_H_
+
+#include <array>
+#include <cstdint>
+
+#include "kernels/cpu/memory.h"
+#include "kernels/dynamic/keys.h"
+#include "kernels/dynamic/pages.h"
+
+namespace tf_embeddingbag::dynamic {
+
+inline constexpr int64_t kAbsent = -1;
+
+// Linear probing, without tombstones. Values are in [0, kMaxCount].
+class KeyIndex {
+ public:
+  KeyIndex();
+
+  int64_t size() const;
+
+  // Returns kAbsent if the key has no value.
+  int64_t Find(int64_t key) const { return FindHash(SaltedHash(key)); }
+
+  // Calls visit(i, Find(key_at(i))) for each i below `count`, and prefetches for those to come.
+  template <typename KeyAt, typename Visit>
+  void FindEach(int64_t count, KeyAt key_at, Visit visit) const {
+    constexpr int64_t kAhead = 32;
+    uint64_t hashes[kAhead];
+    for (int64_t i = 0; i < count + kAhead; ++i) {
+      uint64_t& hash = hashes[i % kAhead];
+      if (i >= kAhead) visit(i - kAhead, FindHash(hash));
+      if (i >= count) continue;
+      hash = SaltedHash(key_at(i));
+      const Segment& segment = segments_[hash % kSegments];
+      cpu::PrefetchLine(segment.cells() + segment.Home(hash));
+    }
+  }
+
+  // Makes room, so that setting these keys cannot fail. Throws std::bad_alloc, and loses nothing.
+  void Reserve(const int64_t* keys, int64_t count);
+
+  // Without room, throws as Reserve does.
+  void Set(int64_t key, int64_t value);
+  void Erase(int64_t key);
+
+ private:
+  // Segments grow at different sizes. A pause is then short, and memory grows smoothly.
+  static constexpr int kSegments = 8;
+
+  // The hash stands for its key, being a bijection.
+  struct [[gnu::packed]] Cell {
+    uint64_t hash;
+    uint32_t value_plus_one;  // Zero in a vacant cell.
+  };
+
+  struct Segment {
+    Segment() = default;
+    explicit Segment(int64_t min_capacity);
+
+    Cell* cells() const { return pages.As<Cell>(); }
+    // Ascends with the hash, so growing is one sweep through memory.
+    uint64_t Home(uint64_t hash) const { return (hash >> 32) * capacity >> 32; }
+    uint64_t After(uint64_t place) const { return place + 1 == capacity ? 0 : place + 1; }
+
+    // The cell that has the hash, or else the vacant one where it belongs.
+    Cell& Probe(uint64_t hash) const {
+      uint64_t place = Home(hash);
+      while (cells()[place].hash != hash && cells()[place].value_plus_one != 0) {
+        place = After(place);
+      }
+      return cells()[place];
+    }
+
+    void MakeRoom(int64_t more);
+
+    Pages pages;
+    uint64_t capacity = 0;
+    int64_t size = 0;
+  };
+
+  int64_t FindHash(uint64_t hash) const {
+    return int64_t{segments_[hash % kSegments].Probe(hash).value_plus_one} - 1;
+  }
+
+  std::array<Segment, kSegments> segments_;
+};
+
+}  // namespace tf_embeddingbag::dynamic
+
+#endif  // KERNELS_DYNAMIC_KEY_INDEX_H_

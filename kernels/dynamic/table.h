@@ -1,0 +1,111 @@
+// One shard of a dynamic table: its rows, and the rules by which keys come and go.
+
+#ifndef KERNELS_DYNAMIC_TABLE_H_
+#define KERNELS_DYNAMIC_TABLE_H_
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "kernels/cpu/memory.h"
+#include "kernels/cpu/threads.h"
+#include "kernels/dynamic/key_index.h"
+#include "kernels/dynamic/keys.h"
+#include "kernels/dynamic/ranking.h"
+#include "kernels/dynamic/row_type.h"
+#include "kernels/dynamic/rows.h"
+#include "kernels/dynamic/sketch.h"
+
+namespace tf_embeddingbag::dynamic {
+
+// These numbers are stored in files.
+enum class KeyKind : uint8_t { kInt64 = 0, kInt32 = 1, kFingerprint = 2 };
+
+struct Options {
+  bool CountsOccurrences() const { return evict == Score::kFrequency || admit_after > 1; }
+
+  RowType type;
+  KeyKind key_kind = KeyKind::kInt64;
+  PartRange parts;
+  FirstValues first_values;
+  bool unseen_is_zero = false;
+  int64_t max_size = 0;  // Zero for no limit, and likewise for expire_after.
+  Score evict = Score::kRecency;
+  int64_t expire_after = 0;
+  int admit_after = 1;
+};
+
+// All that is saved.
+struct Contents {
+  Rows rows;
+  Sketch sketch;
+  uint32_t step = 0;
+  int64_t seed = 0;
+};
+
+struct Keys {
+  const int64_t* data = nullptr;
+  int64_t size = 0;
+};
+
+// What a copy needs in order to catch up.
+struct Changes {
+  bool is_everything = false;
+  std::vector<int64_t> rows;
+  std::vector<int64_t> removed_keys;
+};
+
+// Const methods may run together, and the others need the table to themselves. After a
+// std::bad_alloc the table is whole.
+class Table {
+ public:
+  explicit Table(const Options& options);
+
+  const Options& options() const { return options_; }
+  const Rows& rows() const { return rows_; }
+  const Sketch& sketch() const { return sketch_; }
+  uint32_t step() const { return step_; }
+
+  void WriteUnseen(int64_t key, void* row) const;
+
+  // Removes some keys, and then sets the rows of others. Of equal keys the last counts, and a row
+  // that exists keeps its slots.
+  void Edit(Keys removed, Keys keys, const char* values, const cpu::Threads& threads);
+  void Replace(Contents contents);
+  void SetSeed(int64_t seed) { options_.first_values.seed = seed; }
+
+  // For the backward pass. Null `occurrences` are all ones.
+  void Count(Keys keys, const int64_t* occurrences);
+
+  // A step of training is BeginStep, an update of the rows that it returns, and EndStep. A key that
+  // is not admitted gets the spare row, rows().size().
+  cpu::Buffer<int64_t> BeginStep(Keys keys, const std::vector<SlotType>& slots,
+                                 const cpu::Threads& threads);
+  void* SlotData(const SlotType& slot) { return rows_.SlotFor(slot).At(0); }
+  void EndStep() { Evict(); }
+
+  // Since ForgetChanges, or everything if those are not known.
+  Changes ListChanges(bool wants_everything) const;
+  void ForgetChanges();
+
+ private:
+  void AdmitCounted(const std::vector<int64_t>& keys);
+  void AppendAbsent(const std::vector<int64_t>& keys);
+  void Touch(const int64_t* rows, int64_t count, int64_t first_new_row);
+  void Evict();
+  void RemoveRow(int64_t row);
+
+  Options options_;
+  Rows rows_;
+  Sketch sketch_;
+  uint32_t step_ = 0;
+  // The occurrences of absent keys, on their way from the backward pass to the update.
+  KeyIndex pending_;
+  Ranking by_recency_{Score::kRecency};
+  Ranking by_frequency_{Score::kFrequency};
+  std::optional<std::vector<int64_t>> removed_keys_;  // Since the last delta, if they are known.
+};
+
+}  // namespace tf_embeddingbag::dynamic
+
+#endif  // KERNELS_DYNAMIC_TABLE_H_

@@ -1,0 +1,62 @@
+// A shard of a dynamic table as a TensorFlow resource, and how ops open it.
+
+#ifndef KERNELS_DYNAMIC_RESOURCE_H_
+#define KERNELS_DYNAMIC_RESOURCE_H_
+
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "kernels/cpu_op.h"
+#include "kernels/dynamic/table.h"
+#include "tensorflow/core/framework/op_kernel.h"
+#include "tensorflow/core/framework/resource_base.h"
+#include "tensorflow/core/platform/mutex.h"
+#include "tensorflow/core/platform/refcount.h"
+#include "tensorflow/core/platform/statusor.h"
+
+namespace tf_embeddingbag {
+
+struct DynamicResource : tf::ResourceBase {
+  DynamicResource(tf::DataType dtype, const dynamic::Options& options)
+      : dtype(dtype), table(options) {}
+
+  std::string DebugString() const override { return "DynamicTable"; }
+
+  // Finds the table of an input. Unless `dtype` is DT_INVALID, the table must hold it.
+  static absl::StatusOr<tf::core::RefCountPtr<DynamicResource>> Find(tf::OpKernelContext* context,
+                                                                     int input, tf::DataType dtype);
+
+  const tf::DataType dtype;
+  tf::mutex mutex;
+  dynamic::Table table;
+};
+
+// Each calls use(table), which returns a status, under the lock that it needs.
+template <typename Use>
+absl::Status ReadTable(tf::OpKernelContext* context, int input, tf::DataType dtype,
+                       const Use& use) {
+  TF_ASSIGN_OR_RETURN(const auto resource, DynamicResource::Find(context, input, dtype));
+  const tf::tf_shared_lock lock(resource->mutex);
+  return use(std::as_const(resource->table));
+}
+
+template <typename Use>
+absl::Status WriteTable(tf::OpKernelContext* context, tf::DataType dtype, const Use& use) {
+  TF_ASSIGN_OR_RETURN(const auto resource, DynamicResource::Find(context, 0, dtype));
+  const tf::mutex_lock lock(resource->mutex);
+  return use(resource->table);
+}
+
+// All elements of an int64 tensor.
+absl::StatusOr<dynamic::Keys> ReadKeys(const tf::Tensor& keys);
+
+// The shape of a row for each key.
+absl::StatusOr<tf::TensorShape> RowsShape(const tf::Tensor& keys, const dynamic::Table& table);
+
+absl::Status CheckAnchor(const tf::Tensor& anchor, const dynamic::Table& table);
+
+}  // namespace tf_embeddingbag
+
+#endif  // KERNELS_DYNAMIC_RESOURCE_H_

@@ -1,0 +1,264 @@
+"""`Variable` and `get_variable`."""
+
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_embeddingbag import _private_api
+from tf_embeddingbag.compat.tfra import _files
+from tf_embeddingbag.dynamic import _editing, _lookup
+from tf_embeddingbag.dynamic._keys import as_dense_keys, as_keys
+from tf_embeddingbag.dynamic._options import Options
+from tf_embeddingbag.dynamic._storage import PART_NAMES, Storage
+from tf_embeddingbag.dynamic._table import DynamicTable
+
+
+class Variable(_private_api.Trackable):
+    """A dynamic table with the methods of Recommenders-Addons. In a TF 1 graph they return ops.
+
+    `shared_name` and `init_size` change nothing, and `initializer=None` means zeros.
+
+    Attributes:
+        table: The `DynamicTable` behind it. None in a TF 1 graph, where Keras 3 does not run.
+        tables: Its shards, each with a `name`, a `device` and a `size()`.
+    """
+
+    def __init__(
+        self,
+        key_dtype: Any = tf.int64,
+        value_dtype: Any = tf.float32,
+        dim: int = 1,
+        devices: Sequence[str] | str | None = None,
+        partitioner: Any = None,
+        shared_name: str | None = None,
+        name: str = "DynamicEmbedding_Variable",
+        initializer: Any = None,
+        trainable: bool = True,
+        checkpoint: bool = True,
+        init_size: int = 0,
+        kv_creator: Any = None,
+        restrict_policy: Any = None,
+        bp_v2: bool = False,
+    ) -> None:
+        if kv_creator is not None:
+            raise ValueError("kv_creator must be None: there is one kind of table, on the host.")
+        if partitioner is not None:
+            warnings.warn(
+                "partitioner is not used: a hash of the key picks its shard.", stacklevel=2
+            )
+        self.name, self.initializer, self.trainable = name, initializer, trainable
+        self.checkpoint, self.bp_v2 = checkpoint, bp_v2
+        self._devices = None if devices is None else _on_host(devices)
+        first = 0.0 if initializer is None else initializer
+
+        self.table: DynamicTable | None = None
+        if tf.compat.v1.executing_eagerly_outside_functions():
+            self.table = DynamicTable(
+                dim,
+                first,
+                key_dtype=key_dtype,
+                dtype=value_dtype,
+                devices=self._devices,
+                name=name.replace("/", "_"),
+                trainable=trainable,
+            )
+            self.storage = self.table.storage
+            self.table.anchor.value.params = self
+        else:
+            self.storage = Storage(
+                Options.of(dim, first, key_dtype, value_dtype), self._devices, name
+            )
+            if checkpoint:
+                saveables = tf.compat.v1.GraphKeys.SAVEABLE_OBJECTS
+                tf.compat.v1.add_to_collection(saveables, _Saveable(self.storage, name))
+        if checkpoint:
+            self._track_trackable(self.storage, "storage")
+
+        options = self.storage.options
+        self.dim, self.key_dtype, self.value_dtype = options.dim, options.key_dtype, options.dtype
+        self.tables = self.storage.shards
+        self.devices = self._devices or [shard.device for shard in self.tables]
+        self.shard_num = len(self.tables)
+        self.slots: dict[str, Variable] = {}  # Of `tf.compat.v1.train` optimizers, by name.
+        self.restrict_policy = None if restrict_policy is None else restrict_policy(self)
+
+    def lookup(self, keys: Any, return_exists: bool = False, name: str | None = None) -> Any:
+        """It has no gradient; `embedding_lookup` has."""
+        values, exists = _lookup.gather(self.storage, None, as_dense_keys(keys, self.key_dtype))
+        return (values, exists) if return_exists else values
+
+    def upsert(self, keys: Any, values: Any, name: str | None = None) -> Any:
+        return _editing.upsert(self.storage, keys, values)
+
+    def accum(
+        self, keys: Any, old_values: Any, new_values: Any, exists: Any, name: str | None = None
+    ) -> Any:
+        """Adds the change to a key that existed and still does; inserts one that still does not."""
+        keys = as_dense_keys(keys, self.key_dtype)
+        current, exists_now = self.lookup(keys, return_exists=True)
+        old, new = (tf.convert_to_tensor(v, self.value_dtype) for v in (old_values, new_values))
+        values = tf.where(exists_now[..., None], current + (new - old), new)
+        agrees = tf.equal(exists_now, tf.reshape(exists, tf.shape(keys)))
+        chosen = tf.where(agrees)
+        return self.upsert(tf.gather_nd(keys, chosen), tf.gather_nd(values, chosen))
+
+    def remove(self, keys: Any, name: str | None = None) -> Any:
+        """Their slots and their status go with them."""
+        return tf.group([_editing.remove(each.storage, keys) for each in self._with_companions()])
+
+    def clear(self, name: str | None = None) -> Any:
+        return tf.group([each.storage.edit(clear=True) for each in self._with_companions()])
+
+    def export(self, name: str | None = None) -> tuple[tf.Tensor, tf.Tensor]:
+        return _editing.export(self.storage)
+
+    def size(self, index: int | None = None, name: str | None = None) -> tf.Tensor:
+        return (self.storage if index is None else self.tables[index]).size()
+
+    def restrict(self, num_reserved: int, **kwargs: Any) -> Any:
+        """Keeps the `num_reserved` keys that the restrict policy ranks highest."""
+        if self.restrict_policy is None:
+            raise ValueError(f"To restrict {self.name}, make it with a restrict_policy.")
+        return self.restrict_policy.apply_restriction(num_reserved, **kwargs)
+
+    def get_slot_variables(self, optimizer: Any) -> list["Variable"]:
+        """The tables that hold the slots of a `tf.compat.v1.train` optimizer."""
+        prefix = f"{optimizer.get_name()}/"
+        return [slot for name, slot in sorted(self.slots.items()) if name.startswith(prefix)]
+
+    def save_to_file_system(
+        self, dirpath: Any, proc_size: int = 1, proc_rank: int = 0, **options: Any
+    ) -> Any:
+        """Writes the keys and values, in the files of Recommenders-Addons."""
+        stem = f"{self.name.replace('/', '_')}_mht_1of1_rank{proc_rank}_size{proc_size}"
+        path = os.path.join(self._directory(dirpath, **options), stem)
+        return _when_run(lambda *arrays: _files.write_files(path, *arrays), self.export(), [])
+
+    def load_from_file_system(self, dirpath: Any, **options: Any) -> Any:
+        """Upserts what every shard of every process wrote there."""
+        return self._load(self._directory(dirpath, **options))
+
+    def load_from_checkpoint(self, path: Any) -> Any:
+        """Upserts this table from a checkpoint of Recommenders-Addons, and so for its slots so far."""
+        return tf.group([each._load(os.fspath(path)) for each in (self, *self.slots.values())])
+
+    def companion(self, suffix: str, dim: int, dtype: tf.DType) -> "Variable":
+        """A table for more state about the same keys, on the same devices."""
+        key_dtype, name = self.key_dtype, f"{self.name}/{suffix}"
+        made = Variable(
+            key_dtype,
+            dtype,
+            dim,
+            self._devices,
+            name=name,
+            trainable=False,
+            checkpoint=self.checkpoint,
+        )
+        self._track_trackable(made, suffix)
+        return made
+
+    def noting_use(self, ids: Any, rows: Any) -> Any:
+        """Returns the rows, such that their gradient tells the restrict policy of the ids."""
+        if (policy := self.restrict_policy) is None:
+            return rows
+        if isinstance(rows, tf.RaggedTensor):
+            return rows.with_flat_values(self.noting_use(ids, rows.flat_values))
+        keys = as_keys(ids, self.key_dtype)
+        while not isinstance(keys, tf.Tensor):
+            keys = keys.values
+
+        @tf.custom_gradient
+        def noted(rows: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+            def gradient(upstream: tf.Tensor) -> tf.Tensor:
+                with tf.control_dependencies([policy.apply_update(keys)]):
+                    return tf.identity(upstream)
+
+            return tf.identity(rows), gradient
+
+        return noted(rows)
+
+    def _with_companions(self) -> list["Variable"]:
+        status = getattr(self.restrict_policy, "status", None)
+        return [self, *self.slots.values(), *([status] if isinstance(status, Variable) else [])]
+
+    def _load(self, path: str) -> Any:
+        dtypes = [self.key_dtype, self.value_dtype]
+        keys, values = _when_run(
+            lambda: _files.read_table(path, self.name, self.dim, *dtypes), [], dtypes
+        )
+        return self.upsert(keys, values)
+
+    @staticmethod
+    def _directory(
+        dirpath: Any,
+        dirpath_env: str = "TFRA_SAVED_KV",
+        buffer_size: int = 0,
+        load_entire_dir: bool = True,
+        name: str | None = None,
+    ) -> str:
+        return os.environ.get(dirpath_env) or os.fspath(dirpath)
+
+
+def get_variable(
+    name: str,
+    key_dtype: Any = tf.int64,
+    value_dtype: Any = tf.float32,
+    dim: int = 1,
+    devices: Sequence[str] | str | None = None,
+    partitioner: Any = None,
+    shared_name: str | None = None,
+    *args: Any,
+    **kwargs: Any,
+) -> Variable:
+    """Makes the `Variable` of this name in the current variable scope, or reuses it.
+
+    The other arguments are those of `Variable`, in their order.
+    """
+    scope = tf.compat.v1.get_variable_scope()
+    name = f"{scope.name}/{name}" if scope.name else name
+    known = _private_api.graph_registry("tf_embeddingbag.compat.tfra")
+    if name not in known:
+        first = (key_dtype, value_dtype, dim, devices, partitioner, shared_name)
+        known[name] = Variable(*first, name, *args, **kwargs)
+    elif not scope.reuse:
+        raise ValueError(
+            f"Variable {name} already exists, disallowed. Did you mean to set reuse=True or "
+            "reuse=tf.compat.v1.AUTO_REUSE in the variable scope?"
+        )
+    variable: Variable = known[name]
+    return variable
+
+
+class _Saveable(_private_api.SaveableObject):
+    """For `tf.compat.v1.train.Saver`."""
+
+    def __init__(self, storage: Storage, name: str) -> None:
+        parts = storage.save()
+        specs = [
+            _private_api.SaveSpec(part, "", f"{name}/{suffix}")
+            for part, suffix in zip(parts, PART_NAMES, strict=True)
+        ]
+        super().__init__(parts[0], specs, name)
+        self._storage = storage
+
+    def restore(self, restored_tensors: list[tf.Tensor], restored_shapes: Any) -> Any:
+        return self._storage.restore(restored_tensors)
+
+
+def _on_host(devices: Sequence[str] | str) -> list[str]:
+    names = [devices] if isinstance(devices, str) else list(devices)
+    for i, name in enumerate(names):
+        if (spec := tf.DeviceSpec.from_string(name)).device_type not in ("CPU", None):
+            warnings.warn(f"Tables live on the host, so {name} stands for its CPU.", stacklevel=3)
+            names[i] = spec.replace(device_type="CPU", device_index=0).to_string()
+    return names
+
+
+def _when_run(function: Callable[..., Any], inputs: Sequence[tf.Tensor], dtypes: list[Any]) -> Any:
+    """Calls a function of arrays: now, or in a graph when the result is run."""
+    if tf.executing_eagerly():
+        return function(*(tensor.numpy() for tensor in inputs))
+    return tf.numpy_function(function, list(inputs), dtypes)

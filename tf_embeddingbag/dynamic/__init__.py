@@ -1,0 +1,1 @@
+"""Hash-table embeddings. The public names are exported by the package itself."""

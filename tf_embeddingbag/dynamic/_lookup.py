@@ -1,0 +1,161 @@
+"""Reads a dynamic table's rows, with a gradient that goes to an anchor."""
+
+import contextlib
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from tf_embeddingbag import _distribute, _native, _private_api, _shards
+from tf_embeddingbag._backend import portable_is_requested
+from tf_embeddingbag._bags import Bags, keep_only, to_bags, with_dense_gradient
+from tf_embeddingbag._checks import asserting
+from tf_embeddingbag._inputs import AnyTensor, as_any_tensor, as_weights, map_values
+from tf_embeddingbag._library import ops
+from tf_embeddingbag._pooling import Pooling
+from tf_embeddingbag.dynamic._keys import as_keys
+from tf_embeddingbag.dynamic._storage import Storage
+
+for _name in ("DynamicEmbeddingBag", "DynamicTableLookup", "DynamicTableSize"):
+    _private_api.register_read_only_resource_op(_name)
+
+
+def gather(storage: Storage, anchor: Any, keys: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each key's row, and whether the table holds it."""
+    anchor = _read(storage, anchor)
+    if len(storage.shards) == 1:
+        counts = storage.options.counts_occurrences
+        found = ops.dynamic_table_lookup(storage.handles[0], keys, anchor, [], counts)
+        return found.values, found.exists
+    unique = ops.unique_keys(keys, len(storage.shards))
+    rows, exists = _gather_unique(storage, anchor, unique)
+    return tf.gather(with_dense_gradient(rows), unique.numbers), tf.gather(exists, unique.numbers)
+
+
+def pool(storage: Storage, anchor: Any, bags: Bags, pooling: Pooling) -> tf.Tensor:
+    anchor = _read(storage, anchor)
+    if len(storage.shards) == 1:
+        with asserting(bags.checks):
+            return ops.dynamic_embedding_bag(
+                storage.handles,
+                anchor=[anchor],
+                counts_occurrences=[storage.options.counts_occurrences],
+                **_native.lookup_arguments(bags, pooling),
+            ).output[0]
+    padding = pooling.padding_index
+    unique = ops.unique_keys(bags.ids, len(storage.shards), padding is not None, padding or 0)
+    rows, _ = _gather_unique(storage, anchor, unique)
+    return _native.pool(rows, *_shards.renumbered(bags, pooling, unique.numbers))
+
+
+def keyed_bags(
+    storage: Storage, indices: Any, weights: Any, padding: Any, keep: AnyTensor | None = None
+) -> Bags:
+    """Leaves out a `padding` that is a string, and the entries where `keep` is 0.
+
+    Replacing them would not do, because every int64 is a key.
+    """
+    given = as_any_tensor(indices, tf.int64)
+    keys = as_keys(given, storage.options.key_dtype)
+    if isinstance(padding, str):
+        if given.dtype != tf.string:
+            raise TypeError(f"padding_index is a string, but the keys are {given.dtype.name}.")
+        is_key = map_values(
+            lambda strings: tf.cast(tf.not_equal(strings, padding), tf.int64), given
+        )
+        keep = is_key if keep is None else map_values(tf.multiply, is_key, keep)
+    bags = to_bags(keys, as_weights(weights, storage.options), _native)
+    return bags if keep is None else keep_only(bags, to_bags(keep, None, _native).ids > 0)
+
+
+def _read(storage: Storage, anchor: Any) -> tf.Tensor:
+    """A lookup without an anchor has no gradient."""
+    if portable_is_requested() or _private_api.is_tracing_for_xla():
+        raise NotImplementedError(
+            "A DynamicTable has no form in stock ops, so it works neither under XLA nor in "
+            "portable(). Pass jit_compile=False, or look it up outside the compiled function."
+        )
+    if anchor is None:
+        return tf.zeros([0, storage.options.dim], storage.options.dtype)
+    return tf.convert_to_tensor(anchor)
+
+
+def _gather_unique(storage: Storage, anchor: tf.Tensor, unique: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    counts = storage.options.counts_occurrences
+    keys, occurrences = (
+        tf.split(vector, unique.shard_sizes, num=len(storage.shards))
+        for vector in (unique.unique_keys, unique.occurrences)
+    )
+    found = [
+        ops.dynamic_table_lookup(handle, own_keys, anchor, own if counts else [], counts)
+        for handle, own_keys, own in zip(storage.handles, keys, occurrences, strict=True)
+    ]
+    rows, exists = (tf.concat(pieces, axis=0) for pieces in zip(*found, strict=True))
+    return rows, exists
+
+
+def _anchor_gradient(
+    handle: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, occurrences: tf.Tensor | None
+) -> tf.IndexedSlices:
+    """With `occurrences`, also counts them, before any update can see the gradient."""
+    scope = contextlib.nullcontext()
+    if occurrences is not None and (seen := _distribute.from_all_workers([keys, occurrences])):
+        scope = tf.control_dependencies([ops.dynamic_table_count(handle, *seen)])
+    with scope:
+        dim = tf.shape(values)[1] if values.shape[1] is None else values.shape[1]
+        return tf.IndexedSlices(values, tf.identity(keys), tf.convert_to_tensor([0, dim]))
+
+
+@tf.RegisterGradient("DynamicTableLookup")
+def _lookup_gradient(op: tf.Operation, upstream: tf.Tensor, _: Any) -> list[Any]:
+    handle, keys, anchor, occurrences = op.inputs
+    keys = tf.reshape(keys, [-1])
+    values = tf.reshape(tf.convert_to_tensor(upstream), [-1, anchor.shape[1]])
+    if not op.get_attr("counts_occurrences"):
+        occurrences = None
+    elif occurrences.shape == [0]:
+        occurrences = tf.ones_like(keys)
+    return [None, None, _anchor_gradient(handle, keys, values, occurrences), None]
+
+
+@tf.RegisterGradient("DynamicEmbeddingBag")
+def _bag_gradient(op: tf.Operation, *upstream: tf.Tensor) -> list[Any]:
+    """For each table, the gradient of an `EmbeddingBag` on a matrix of its distinct rows."""
+    count = len(op.outputs) // 2
+    unwanted = _private_api.unwanted_inputs(op)
+    gradients: list[Any] = [None] * len(op.inputs)
+    for i in range(count):
+        handle, keys, row_splits, weights, max_norm, anchor = op.inputs[i::count]
+        setting = _native.attributes_of_table(op, i, "counts_occurrences")
+        wants_weights = setting["weighted"] and 3 * count + i not in unwanted
+        wants_table = 5 * count + i not in unwanted
+        unique = ops.unique_keys(
+            tf.cast(keys, tf.int64), 1, setting["padded"], setting["padding_index"]
+        )
+        if wants_weights or tf.get_static_value(max_norm) != math.inf:
+            rows = ops.dynamic_table_lookup(handle, unique.unique_keys, anchor, []).values
+        else:  # Only their number matters.
+            shape = [tf.size(unique.unique_keys), anchor.shape[1]]
+            rows = tf.raw_ops.Empty(shape=shape, dtype=anchor.dtype)
+        result = ops.embedding_bag_grad(
+            *([rows], [unique.numbers], [row_splits], [weights], [max_norm]),
+            grad=[tf.convert_to_tensor(upstream[i])],
+            argmax=[op.outputs[count + i]],
+            **{name: [setting[name]] for name in ("combiner", "ragged", "weighted")},
+            padded=[True],
+            padding_index=[-1],
+            wants_params_grad=[wants_table],
+            wants_weights_grad=[wants_weights],
+        )
+        if wants_weights:
+            gradients[3 * count + i] = result.weights_grad[0]
+        if wants_table:
+            occurrences = unique.occurrences if setting["counts_occurrences"] else None
+            gradients[5 * count + i] = _anchor_gradient(
+                handle, unique.unique_keys, result.params_grad[0], occurrences
+            )
+    return gradients
+
+
+for _name in ("UniqueKeys", "DynamicTableSize", "DynamicTableExport", "DynamicTableEdit"):
+    tf.no_gradient(_name)

@@ -1,0 +1,184 @@
+"""The public face of a dynamic table."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_embeddingbag import _distribute, _private_api
+from tf_embeddingbag._inputs import AnyTensor
+from tf_embeddingbag._pooling import Pooling, integer
+from tf_embeddingbag.dynamic import _delta, _editing, _lookup
+from tf_embeddingbag.dynamic._anchor import Anchor
+from tf_embeddingbag.dynamic._delta import Delta
+from tf_embeddingbag.dynamic._keys import as_dense_keys
+from tf_embeddingbag.dynamic._options import Options
+from tf_embeddingbag.dynamic._storage import PART_NAMES, Storage, lowest_keys
+
+
+@keras.saving.register_keras_serializable(package="tf_embeddingbag")
+class DynamicTable(keras.layers.Layer):
+    """A table of embeddings for arbitrary keys, which grows as they are trained.
+
+    It is a layer, so that a model which holds it trains and saves it.
+
+    >>> table = DynamicTable(2, "zeros")
+    >>> table.upsert([2**40], [[1.0, 2.0]])
+    >>> table.lookup([2**40, -1]).numpy().tolist()
+    [[1.0, 2.0], [0.0, 0.0]]
+
+    Args:
+        dim: The width of a row.
+        initializer: A key's first value: a constant, or uniform, normal or truncated normal.
+        key_dtype: `"int64"`, `"int32"`, or `"string"` for keys kept as 64-bit fingerprints.
+        dtype: float32, float64, float16 or bfloat16.
+        seed: With the key, decides its first value. By default the initializer's, or a random one.
+        devices: A CPU device for each shard. By default one shard, or one on each parameter server.
+        max_size: The most keys to keep.
+        evict: Which go first: the least `"recency"` or `"frequency"` (also `"lru"` and `"lfu"`).
+        expire_after: A key goes when this many steps in a row have not trained it.
+        admit_after: A key gets a row once training has met it this many times.
+        unseen: A key without a row reads as its `"initial"` value, or as `"zeros"`.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        initializer: Any = "uniform",
+        *,
+        key_dtype: Any = "int64",
+        dtype: Any = "float32",
+        seed: int | None = None,
+        devices: Sequence[str] | None = None,
+        max_size: int | None = None,
+        evict: str = "recency",
+        expire_after: int | None = None,
+        admit_after: int = 1,
+        unseen: str = "initial",
+        name: str | None = None,
+        trainable: bool = True,
+    ) -> None:
+        limits = (max_size, evict, expire_after, admit_after)
+        options = Options.of(dim, initializer, key_dtype, dtype, seed, *limits, unseen)
+        super().__init__(name=name, trainable=trainable, dtype=options.dtype.name, autocast=False)
+        _private_api.accept_python_inputs(self)
+        self.supports_jit = False
+        self.dim = options.dim
+        self.key_dtype = options.key_dtype.name
+        self.storage = Storage(options, devices, self.name)  # Checkpoints hold this name.
+        self._has_chosen_devices = devices is not None
+        with keras.name_scope(self.name), _distribute.on_next_server():
+            self.anchor = Anchor(self.storage, trainable)
+        self.built = True
+
+    def lookup(self, keys: Any, return_exists: bool = False) -> Any:
+        """Returns the rows `[*keys.shape, dim]`, and if asked whether the table holds each key.
+
+        It is differentiable, and inserts nothing.
+        """
+        keys = as_dense_keys(keys, self.storage.options.key_dtype)
+        values, exists = _lookup.gather(self.storage, self.anchor, keys)
+        return (values, exists) if return_exists else values
+
+    def upsert(self, keys: Any, values: Any) -> None:
+        """Sets rows. Of equal keys the last counts; a key that exists keeps its optimizer state."""
+        _editing.upsert(self.storage, keys, values)
+
+    def remove(self, keys: Any) -> None:
+        """Removes those of the keys that exist."""
+        _editing.remove(self.storage, keys)
+
+    def shrink(self, size: int) -> None:
+        """Evicts keys, in the order that `evict` sets, until at most `size` are left."""
+        keys, _, scores = self.storage.export(with_values=False)
+        self.storage.edit(removed=lowest_keys(keys, scores, integer("size", size, 0)))
+
+    def clear(self) -> None:
+        """Forgets all keys, counts and optimizer state, and frees their memory."""
+        self.storage.edit(clear=True)
+
+    def size(self) -> tf.Tensor:
+        """The number of keys, as an int64 scalar."""
+        return self.storage.size()
+
+    def export(self) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns all keys and their rows, in no set order. Strings come back as fingerprints."""
+        return _editing.export(self.storage)
+
+    def export_delta(
+        self, path: str | os.PathLike[str] | None = None, *, full: bool = False
+    ) -> Delta:
+        """Returns what changed since the last call, and writes it to `path` if one is given.
+
+        The first delta holds the whole table. So does one after `clear` or loading, or with `full`.
+        """
+        delta = _delta.take(self.storage, full)
+        if path is not None:
+            self.storage.exported_delta = None  # If writing fails, the next delta makes up for it.
+            _delta.write(delta, path)
+            self.storage.exported_delta = delta.stamp
+        return delta
+
+    def apply_delta(self, delta: Delta | str | os.PathLike[str]) -> None:
+        """Catches up with another table, from what its `export_delta` returned or wrote.
+
+        Raises:
+            ValueError: The delta is damaged, does not fit or is out of order. Nothing is changed.
+        """
+        _delta.apply(self.storage, delta if isinstance(delta, Delta) else _delta.read(delta))
+
+    def call(self, keys: Any) -> tf.Tensor:
+        return self.lookup(keys)
+
+    def compute_output_spec(self, keys: Any) -> keras.KerasTensor:
+        return keras.KerasTensor((*keys.shape, self.dim), self.dtype)
+
+    def save_own_variables(self, store: Any) -> None:
+        parts = self.storage.save()
+        for name in PART_NAMES:  # Each is freed as the store grows.
+            store[name] = np.frombuffer(parts.pop(0).numpy(), np.uint8)
+
+    def load_own_variables(self, store: Any) -> None:
+        if missing := set(PART_NAMES) - set(store.keys()):
+            raise ValueError(
+                f"The file holds no whole dynamic table for {self.name!r}: {len(missing)} of its "
+                f"{len(PART_NAMES)} parts are missing."
+            )
+        self.storage.restore([tf.constant(store[name].tobytes()) for name in PART_NAMES])
+
+    def get_config(self) -> dict[str, Any]:
+        devices = [shard.device for shard in self.storage.shards]
+        return {
+            **self.storage.options.config(),
+            "devices": devices if self._has_chosen_devices else None,
+            "name": self.name,
+            "trainable": self.trainable,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "DynamicTable":
+        return cls(**{**config, "devices": _distribute.existing_or_default(config["devices"])})
+
+
+def keyed_pooling(
+    combiner: str, padding_index: Any, max_norm: float | None, out_of_range: str = "error"
+) -> tuple[Pooling, str | None]:
+    """As `Pooling.of`, but a padding that is a string is returned beside it."""
+    string = padding_index if isinstance(padding_index, str) else None
+    padding_index = padding_index if string is None else None
+    return Pooling.of(combiner, padding_index, max_norm, out_of_range), string
+
+
+def pool(
+    table: DynamicTable,
+    indices: Any,
+    weights: Any,
+    pooling: Pooling,
+    string_padding: str | None = None,
+    keep: AnyTensor | None = None,
+) -> AnyTensor:
+    bags = _lookup.keyed_bags(table.storage, indices, weights, string_padding, keep)
+    return bags.restore(_lookup.pool(table.storage, table.anchor, bags, pooling))

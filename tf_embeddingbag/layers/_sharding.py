@@ -1,0 +1,46 @@
+"""Spreads a layer's table over parameter servers."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from tf_embeddingbag import _distribute
+
+_RANDOM = (
+    keras.initializers.RandomUniform,
+    keras.initializers.RandomNormal,
+    keras.initializers.TruncatedNormal,
+)
+
+
+def add_table(layer: keras.Layer, shape: tuple[int, int], initializer: Any, **options: Any) -> Any:
+    """Returns a variable, or a list of one for each server with a range of the rows in each."""
+    rows, width = shape
+    # A constraint may need all rows at once.
+    count = 1 if options["constraint"] else min(rows, len(_distribute.parameter_servers()))
+    if count <= 1:
+        with _distribute.on_next_server():
+            return layer.add_weight(shape, initializer, name="embeddings", **options)
+
+    sizes = [rows // count + (i < rows % count) for i in range(count)]
+    # Where it can, each server draws its own rows: the whole table may fit nowhere.
+    if isinstance(initializer, (keras.initializers.Zeros, keras.initializers.Ones)):
+        initializers = [initializer] * count
+    elif isinstance(initializer, _RANDOM) and isinstance(initializer.seed, int):
+        config = initializer.get_config()
+        initializers = [
+            type(initializer)(**{**config, "seed": initializer.seed + i}) for i in range(count)
+        ]
+    else:
+        whole = initializer(shape, dtype=layer.variable_dtype)
+        initializers = [keras.initializers.Constant(part) for part in split_rows(whole, sizes)]
+    shards = []
+    for size, own in zip(sizes, initializers, strict=True):
+        with _distribute.on_next_server():
+            shards.append(layer.add_weight((size, width), own, name="embeddings", **options))
+    return shards
+
+
+def split_rows(table: Any, sizes: list[int]) -> list[Any]:
+    return np.split(np.asarray(table), np.cumsum(sizes)[:-1])

@@ -1,0 +1,145 @@
+"""The DynamicEmbedding layer."""
+
+import dataclasses
+import inspect
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_embeddingbag._inputs import AnyTensor, as_any_tensor, as_weights, map_values
+from tf_embeddingbag._pooling import Pooling
+from tf_embeddingbag.dynamic import _table
+from tf_embeddingbag.dynamic._keys import check_key_dtype
+from tf_embeddingbag.dynamic._table import DynamicTable
+from tf_embeddingbag.layers import _ids
+from tf_embeddingbag.layers._lookup_layer import LookupLayer, check_rank
+
+_TABLE_OPTIONS = set(inspect.signature(DynamicTable).parameters) - {"dtype", "name", "trainable"}
+
+
+@keras.saving.register_keras_serializable(package="tf_embeddingbag")
+class DynamicEmbedding(LookupLayer):
+    """Embeds arbitrary keys, without a vocabulary. Train it with `tf_embeddingbag.optimizers`.
+
+    >>> layer = DynamicEmbedding(16, "mean", max_size=1_000_000)
+    >>> layer(tf.ragged.constant([[2**60, -5], [], [7]])).shape
+    TensorShape([3, 16])
+
+    Args:
+        output_dim: The width of a row. It can be left out if there is a `table`.
+        combiner: As in `embedding_bag`, or None to give each key its own vector.
+        table: A `DynamicTable` to use, which other layers may share.
+        padding_index: A key, integer or string, that counts nowhere and is never stored.
+        max_norm: As in `embedding_bag`.
+        **kwargs: Keras's for a layer, and without a `table` those of `DynamicTable`. Its
+            `initializer` may also be spelled `embeddings_initializer`.
+
+    Call arguments:
+        indices: Keys: dense, ragged, sparse, or nested lists. Those that a Keras mask hides count
+            nowhere.
+        weights: A factor for each key, with the shape and form of `indices`.
+        pool: Whether to pool the last axis. By default, if there is a combiner.
+    """
+
+    def __init__(
+        self,
+        output_dim: int | None = None,
+        combiner: str | None = None,
+        *,
+        table: DynamicTable | None = None,
+        padding_index: int | str | None = None,
+        max_norm: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        for name in ("embeddings_regularizer", "embeddings_constraint"):
+            if kwargs.pop(name, None) is not None:
+                raise ValueError(
+                    f"{name} would need every row at every step, so a dynamic table has none. The "
+                    "optimizer's weight_decay and the layer's max_norm work on the rows in use."
+                )
+        if "embeddings_initializer" in kwargs:
+            kwargs["initializer"] = kwargs.pop("embeddings_initializer")
+        options = {name: kwargs.pop(name) for name in sorted(_TABLE_OPTIONS & set(kwargs))}
+        super().__init__(**kwargs)
+        self.supports_jit = False
+        self._pooling, self._string_padding = _table.keyed_pooling(
+            "sum" if combiner is None else combiner, padding_index, max_norm
+        )
+        self.combiner = None if combiner is None else self._pooling.combiner
+        self.padding_index = (
+            self._pooling.padding_index if self._string_padding is None else padding_index
+        )
+        self.max_norm = self._pooling.max_norm
+        self.table = self._own_or_given_table(output_dim, table, options)
+        self.output_dim = self.table.dim
+
+    def _own_or_given_table(
+        self, dim: Any, table: DynamicTable | None, options: dict[str, Any]
+    ) -> DynamicTable:
+        if table is None:
+            common = {"dtype": self.variable_dtype, "trainable": self.trainable}
+            return DynamicTable(dim, name=f"{self.name}_table", **common, **options)
+        if not isinstance(table, DynamicTable):
+            raise TypeError(f"table must be a DynamicTable, not {table!r}.")
+        if options:
+            raise ValueError(f"With a table, pass {', '.join(options)} to it and not to the layer.")
+        if dim not in (None, table.dim):
+            raise ValueError(f"output_dim is {dim}, but the table's dim is {table.dim}.")
+        return table
+
+    def _pools(self, pool: bool | None) -> bool:
+        if pool and self.combiner is None:
+            raise ValueError("To pool, the layer needs a combiner.")
+        return self.combiner is not None if pool is None else pool
+
+    def _check_dtype(self, dtype: tf.DType) -> None:
+        check_key_dtype(dtype, tf.as_dtype(self.table.key_dtype))
+
+    def build(self, input_shape: Any = None) -> None:
+        """The table exists from the start, so that it can be filled before the first call."""
+
+    def call(
+        self,
+        indices: Any,
+        weights: Any = None,
+        pool: bool | None = None,
+        mask: Any = None,
+        indices_mask: Any = None,  # Keras's name for the mask when `weights` is a tensor too.
+    ) -> AnyTensor:
+        keys = as_any_tensor(indices, tf.int64)
+        check_rank(keys.shape, pool := self._pools(pool))
+        _ids.warn_if_padded(keys, self.name, self.padding_index)
+        weights = as_weights(weights, self.table.storage.options)
+
+        keep = None
+        for given in (mask, indices_mask):
+            if (shown := _ids.as_mask(given)) is not None:
+                ones = map_values(lambda values: tf.ones_like(values, tf.int64), keys)
+                keep = _ids.apply_mask(ones if keep is None else keep, shown, 0)
+        pooling: Pooling = self._pooling
+        if not pool:
+            pooling = dataclasses.replace(pooling, combiner="sum")
+            keys, weights, keep = (
+                None if tensor is None else _ids.as_single_bags(tensor)
+                for tensor in (keys, weights, keep)
+            )
+        pooled = _table.pool(self.table, keys, weights, pooling, self._string_padding, keep)
+        return tf.cast(pooled, self.compute_dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        table = keras.saving.serialize_keras_object(self.table)
+        # Keras would add this mark on meeting the table again, when the first config is out of reach.
+        table["shared_object_id"] = id(self.table)
+        return {
+            **super().get_config(),
+            "output_dim": self.output_dim,
+            "combiner": self.combiner,
+            "table": table,
+            "padding_index": self.padding_index,
+            "max_norm": self.max_norm,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "DynamicEmbedding":
+        return cls(**{**config, "table": keras.saving.deserialize_keras_object(config["table"])})
