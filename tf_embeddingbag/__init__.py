@@ -2,18 +2,25 @@
 
 from tf_embeddingbag import layers, optimizers
 from tf_embeddingbag._backend import portable
+from tf_embeddingbag._coo import CooTensor
 from tf_embeddingbag._functions import embedding_bag, sparse_segment_combine
 from tf_embeddingbag._library import build_info
-from tf_embeddingbag.layers import EmbeddingBag
+from tf_embeddingbag._routed import routed_matmul
+from tf_embeddingbag._sparse_sum import sparse_sum
+from tf_embeddingbag.layers import EmbeddingBag, RoutedDense
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "CooTensor",
     "EmbeddingBag",
+    "RoutedDense",
     "build_info",
     "embedding_bag",
     "layers",
     "optimizers",
     "portable",
+    "routed_matmul",
     "sparse_segment_combine",
+    "sparse_sum",
 ]

@@ -2,5 +2,6 @@
 
 from tf_embeddingbag._functions import embedding_bag as embeddingbag
 from tf_embeddingbag.layers.embedding_bag import EmbeddingBag
+from tf_embeddingbag.layers.routed_dense import RoutedDense
 
-__all__ = ["EmbeddingBag", "embeddingbag"]
+__all__ = ["EmbeddingBag", "RoutedDense", "embeddingbag"]

@@ -1,0 +1,109 @@
+"""Routed matmul, and its gradients."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tf_embeddingbag import _private_api, _routed_portable
+from tf_embeddingbag._backend import needs_portable
+from tf_embeddingbag._inputs import TABLE_DTYPES, as_ids
+from tf_embeddingbag._library import ops
+
+
+def routed_matmul(x: Any, weights: Any, routes: Any, bias: Any = None) -> tf.Tensor:
+    """Multiplies each row of `x` by the matrix that its route names.
+
+    >>> weights = [[[1.0], [0.0]], [[9.0], [9.0]], [[1.0], [2.0]]]
+    >>> routed_matmul([[1.0, 2.0], [3.0, 4.0]], weights, routes=[2, 0]).numpy().tolist()
+    [[5.0], [3.0]]
+
+    Args:
+        x: `[..., in]`, of the type of `weights`.
+        weights: `[num_routes, in, out]`, of float16, bfloat16, float32 or float64.
+        routes: Integers `[...]` in `[0, num_routes)`, one for each row of `x`.
+        bias: `[num_routes, out]`, of the type of `weights`.
+
+    Returns:
+        `[..., out]`, whose row i is `x[i] @ weights[routes[i]] + bias[routes[i]]`.
+
+    Raises:
+        tf.errors.InvalidArgumentError: A route is outside the range. Under XLA its row is NaN.
+    """
+    with tf.name_scope("routed_matmul"):
+        weights = _as_floats(weights, "weights", getattr(x, "dtype", None))
+        x = _as_floats(x, "x", weights.dtype)
+        bias = None if bias is None else _as_floats(bias, "bias", weights.dtype)
+        routes = _dense(as_ids(routes, "routes"), "routes")
+        for name, tensor in (("x", x), ("bias", bias)):
+            if tensor is not None and tensor.dtype != weights.dtype:
+                raise TypeError(
+                    f"{name} must have the type of weights, {weights.dtype.name}, "
+                    f"not {tensor.dtype.name}."
+                )
+        shape = output_shape(x.shape, weights.shape, routes.shape)
+        if bias is not None and not bias.shape.is_compatible_with(weights.shape.with_rank(3)[::2]):
+            raise ValueError(
+                f"bias must be [routes, out], {weights.shape[::2]}, but has shape {bias.shape}."
+            )
+
+        if needs_portable(weights):
+            return tf.ensure_shape(_routed_portable.multiply(x, weights, routes, bias), shape)
+        biased = bias is not None
+        return ops.routed_matmul(x, weights, routes, bias if biased else 0, biased=biased)
+
+
+def output_shape(x: tf.TensorShape, weights: tf.TensorShape, routes: tf.TensorShape) -> Any:
+    """Raises ValueError unless the shapes fit together."""
+    if x.rank == 0 or not weights.is_compatible_with([None, x[-1], None]):
+        raise ValueError(
+            "x must be [..., in] and weights [routes, in, out], but they have the shapes "
+            f"{x} and {weights}."
+        )
+    if not routes.is_compatible_with(x[:-1]):
+        raise ValueError(
+            f"routes must have the shape of x without its last axis, {x[:-1]}, "
+            f"but has shape {routes}."
+        )
+    return routes.merge_with(x[:-1]).concatenate([weights[2]])
+
+
+def _dense(value: Any, name: str) -> Any:
+    if isinstance(value, (tf.RaggedTensor, tf.SparseTensor)):
+        raise TypeError(f"{name} must be dense, not a {type(value).__name__}.")
+    return value
+
+
+def _as_floats(value: Any, name: str, hint: Any) -> tf.Tensor:
+    """Lists take the type of the hint. Whatever has a type of its own keeps it."""
+    if hint is None or hasattr(value, "dtype") or tf.as_dtype(hint) not in TABLE_DTYPES:
+        hint = None if hasattr(value, "dtype") else tf.float32
+    tensor = tf.convert_to_tensor(_dense(value, name), dtype_hint=hint)
+    if tensor.dtype not in TABLE_DTYPES:
+        allowed = ", ".join(dtype.name for dtype in TABLE_DTYPES)
+        raise TypeError(f"{name} must be one of {allowed}, not {tensor.dtype.name}.")
+    return tensor
+
+
+def _gradient(op: tf.Operation, upstream: Any) -> list[Any]:
+    unwanted = _private_api.unwanted_inputs(op)
+    wanted = (0 not in unwanted, 1 not in unwanted, 3 not in unwanted and op.get_attr("biased"))
+    gradients = ops.routed_matmul_grad(*op.inputs[:3], tf.convert_to_tensor(upstream), *wanted)
+    x, weights, bias = (g if wants else None for g, wants in zip(gradients, wanted, strict=True))
+    return [x, weights, None, bias]
+
+
+def _second_gradient(op: tf.Operation, *upstream: Any) -> list[Any]:
+    """Each gradient is linear in each of its factors, so the same two ops serve again."""
+    x, weights, routes, grad = op.inputs
+    wanted = [op.get_attr(f"wants_{name}_grad") for name in ("x", "weights", "bias")]
+    of_x = tf.convert_to_tensor(upstream[0]) if wanted[0] else tf.zeros_like(x)
+    of_weights = tf.convert_to_tensor(upstream[1]) if wanted[1] else tf.zeros_like(weights)
+    of_bias = tf.convert_to_tensor(upstream[2])
+    crossed = ops.routed_matmul_grad(of_x, of_weights, routes, grad, wants_bias_grad=False)
+    to_grad = ops.routed_matmul(of_x, weights, routes, of_bias, biased=wanted[2])
+    to_grad += ops.routed_matmul(x, of_weights, routes, 0)
+    return [crossed.x_grad, crossed.weights_grad, None, to_grad]
+
+
+tf.RegisterGradient("RoutedMatmul")(_gradient)
+tf.RegisterGradient("RoutedMatmulGrad")(_second_gradient)
