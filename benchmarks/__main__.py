@@ -1,11 +1,12 @@
 """Runs the benchmark. For flags: python -m benchmarks --help"""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from absl import app, flags
 
-from benchmarks import race, report, tiny, workloads
+from benchmarks import coo, race, report, routed, tiny, workloads
 from benchmarks.contestants import (
     ADDONS,
     FBGEMM,
@@ -16,6 +17,7 @@ from benchmarks.contestants import (
     PYTORCH,
     STOCK_TENSORFLOW,
 )
+from benchmarks.race import Heat, Race
 from benchmarks.workloads import FORWARD, GRADIENTS
 
 _ONLY = flags.DEFINE_string("only", "", "Run the races whose title matches this expression.")
@@ -24,55 +26,65 @@ _ROUNDS = flags.DEFINE_integer("rounds", 7, "Turns for each contestant in a race
 _OUTPUT = flags.DEFINE_string("output", "build/benchmark", "Where the tables and the chart go.")
 
 _HEADLINE = [
-    (workloads.WEIGHTED, GRADIENTS, [PYTORCH, ADDONS, MATMUL]),
-    (workloads.WEIGHTED, FORWARD, [PYTORCH, ADDONS, MATMUL]),
-    (workloads.ZIPF, FORWARD, [PYTORCH, FBGEMM, LOOKUP_SPARSE]),
-    (workloads.ZIPF, workloads.SGD_STEP, [FBGEMM, PYTORCH]),
-    (workloads.ZIPF, workloads.ROWWISE_STEP, [FBGEMM]),
-    (workloads.ZIPF, workloads.ADAM_STEP, [PYTORCH, KERAS]),
-    *((workload, workloads.ADAM_STEP, []) for workload in workloads.TABLE_SIZES),
+    Heat(workloads.WEIGHTED, GRADIENTS, [PYTORCH, ADDONS, MATMUL]),
+    Heat(workloads.WEIGHTED, FORWARD, [PYTORCH, ADDONS, MATMUL]),
+    Heat(workloads.ZIPF, FORWARD, [PYTORCH, FBGEMM, LOOKUP_SPARSE]),
+    Heat(workloads.ZIPF, workloads.SGD_STEP, [FBGEMM, PYTORCH]),
+    Heat(workloads.ZIPF, workloads.ROWWISE_STEP, [FBGEMM]),
+    Heat(workloads.ZIPF, workloads.ADAM_STEP, [PYTORCH, KERAS]),
+    *(Heat(workload, workloads.ADAM_STEP, []) for workload in workloads.TABLE_SIZES),
 ]
+_SWEEP = [
+    Heat(workload, job, [PYTORCH, *STOCK_TENSORFLOW])
+    for workload in workloads.sweep()
+    for job in (GRADIENTS, FORWARD)
+]
+# Each has its `HEATS`, and `describe(races)`, which returns sections of Markdown.
+_SUITES = (coo, routed)
 
 
-def _names(peers: list[str]) -> list[str]:
-    return [OURS, *(peer for peer in peers if re.search(_PEERS.value, peer))]
+def _chosen(heats: list[Heat], prefix: str = "") -> list[Heat]:
+    return [heat for heat in heats if re.search(_ONLY.value, prefix + heat.title)]
+
+
+def _names(peers: Iterable[str]) -> list[str]:
+    return [OURS, *dict.fromkeys(peer for peer in peers if re.search(_PEERS.value, peer))]
+
+
+def _run(heats: list[Heat]) -> list[Race]:
+    """Runs them all in one set of processes."""
+    if not heats:
+        return []
+    races = []
+    with race.line_up(_names(peer for heat in heats for peer in heat.peers)) as everyone:
+        for heat in heats:
+            print(f"{heat.title}: ", end="", flush=True)
+            field = {name: everyone[name] for name in _names(heat.peers)}
+            rounds = max(1, _ROUNDS.value // 2) if heat.brief else _ROUNDS.value
+            races.append(race.run(field, heat.workload, heat.job, rounds))
+            timings = races[-1].timings.items()
+            print("; ".join(f"{name} {1e3 * timing.median:.3f} ms" for name, timing in timings))
+    return races
 
 
 def main(_: list[str]) -> None:
-    headline = [r for r in _HEADLINE if re.search(_ONLY.value, f"{r[0].name}, {r[1]}")]
-    sweep = [
-        (workload, job)
-        for workload in workloads.sweep()
-        for job in (GRADIENTS, FORWARD)
-        if re.search(_ONLY.value, f"sweep {workload.name}, {job}")
-    ]
-    total = len(headline) + len(sweep)
-    runs_tiny = re.search(_ONLY.value, "tiny")
-    if total == 0 and not runs_tiny:
-        raise app.UsageError(f"No race matches {_ONLY.value!r}.")
-    races: list[race.Race] = []
-
-    def run(field: race.Field, workload: workloads.Workload, job: str) -> None:
-        print(f"[{len(races) + 1}/{total}] {workload.name}, {job}: ", end="", flush=True)
-        races.append(race.run(field, workload, job, _ROUNDS.value))
-        timings = races[-1].timings.items()
-        print("; ".join(f"{name} {1e3 * timing.median:.2f} ms" for name, timing in timings))
-
-    for workload, job, peers in headline:
-        with race.line_up(_names(peers)) as field:  # Fresh processes, for their peak memory.
-            run(field, workload, job)
-    if sweep:
-        with race.line_up(_names([PYTORCH, *STOCK_TENSORFLOW])) as field:
-            for workload, job in sweep:
-                run(field, workload, job)
-
-    extras = []
-    if runs_tiny:
+    # Fresh processes for each headline, for their peak memory.
+    headline = [result for heat in _chosen(_HEADLINE) for result in _run([heat])]
+    sweep = _run(_chosen(_SWEEP, prefix="sweep "))
+    extras: list[str] = []
+    others: list[Race] = []
+    if re.search(_ONLY.value, "tiny"):
         print("tiny", flush=True)
-        extras = ["### Tiny", tiny.run()]
+        extras += ["### Tiny", tiny.run()]
+    for suite in _SUITES:
+        races = _run(_chosen(suite.HEATS))
+        extras += suite.describe(races)
+        others += races
+    if not (headline or sweep or extras):
+        raise app.UsageError(f"No race matches {_ONLY.value!r}.")
 
     output = Path(_OUTPUT.value)
-    print("\n" + report.write(output, races[: len(headline)], races[len(headline) :], extras))
+    print("\n" + report.write(output, headline, sweep, extras, others))
     print(f"The results are in {output}.")
 
 

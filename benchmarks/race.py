@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -10,12 +11,12 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.contestants import HOMES, OURS, STOCK_TENSORFLOW
-from benchmarks.workloads import STEPS, Workload
+from benchmarks.contestants import HOMES, OURS, PLAIN_MATMUL, STOCK
+from benchmarks.workloads import STEPS, AnyWorkload
 
 ROOT = Path(__file__).resolve().parent.parent
 # Lets the spinning threads of one contestant fall asleep before the next starts.
@@ -26,11 +27,26 @@ TOLERANCES = {"float64": 1e-5, "float32": 1e-5, "float16": 5e-3, "bfloat16": 4e-
 STEP_TOLERANCE = 1e-4
 
 
+class Heat(NamedTuple):
+    """A race that is yet to be run."""
+
+    workload: AnyWorkload
+    job: str
+    peers: Sequence[str]
+    brief: bool = False  # One of many in a table, which gets half the rounds.
+
+    @property
+    def title(self) -> str:
+        return f"{self.workload.name}, {self.job}"
+
+
 @dataclasses.dataclass
 class Timing:
     seconds: list[float]  # One for each round.
     extra_bytes: int  # The peak beyond inputs and outputs.
     version: str
+    # Where `seconds` come from a loop inside the graph: the time of a call by itself.
+    single_calls: list[float] = dataclasses.field(default_factory=list)
 
     @property
     def median(self) -> float:
@@ -39,10 +55,13 @@ class Timing:
 
 @dataclasses.dataclass
 class Race:
-    workload: Workload
+    workload: AnyWorkload
     job: str
     timings: dict[str, Timing]
     absent: dict[str, str]  # Why a contestant did not run.
+
+    def invited(self, name: str) -> bool:
+        return name in self.timings or name in self.absent
 
     def speedup(self, *peers: str) -> float | None:
         """Over the fastest of those peers that ran."""
@@ -54,10 +73,13 @@ class Process:
     """This side of a benchmarks.worker process."""
 
     def __init__(self, names: Sequence[str], python: Path) -> None:
+        is_pytorch = HOMES[names[0]].framework == "pytorch"
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self._process = subprocess.Popen(
             [python, "-m", "benchmarks.worker", *names],
             cwd=ROOT,
+            # Two spinning OpenMP threads on one core would each wait out the other's time slice.
+            env={"OMP_PROC_BIND": "true", **os.environ} if is_pytorch else None,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -85,7 +107,7 @@ Field = dict[str, Process | None]  # None where a contestant's environment is no
 @contextlib.contextmanager
 def line_up(names: Sequence[str]) -> Iterator[Field]:
     """Stock ops share a process: each process keeps the gigabytes that they once allocated."""
-    stock = [name for name in names if name in STOCK_TENSORFLOW]
+    stock = [name for name in names if name in STOCK]
     teams = [[name] for name in names if name not in stock] + ([stock] if stock else [])
     with contextlib.ExitStack() as stack:
         field: Field = dict.fromkeys(names)
@@ -100,18 +122,20 @@ def line_up(names: Sequence[str]) -> Iterator[Field]:
         yield field
 
 
-def run(field: Field, workload: Workload, job: str, rounds: int) -> Race:
+def run(field: Field, workload: AnyWorkload, job: str, rounds: int) -> Race:
     race = Race(workload, job, {}, {})
     tolerance = STEP_TOLERANCE if job in STEPS else TOLERANCES[workload.dtype]
     runners = {}
     with tempfile.TemporaryDirectory() as directory:
         for key, array in workload.make_arrays().items():
             np.save(Path(directory) / key, array)
-        request = {"workload": dataclasses.asdict(workload), "job": job, "directory": directory}
+        request = {"family": workload.family, "workload": dataclasses.asdict(workload)}
+        request |= {"job": job, "directory": directory}
         for name, process in field.items():
             reply = process.ask(name, "prepare", **request) if process else {"absent": "missing"}
             if process and "absent" not in reply:
-                _check_agreement(Path(directory), name, tolerance)
+                if name != PLAIN_MATMUL:
+                    _check_agreement(Path(directory), name, tolerance)
                 race.timings[name] = Timing([], **reply)
                 runners[name] = process
             else:
@@ -120,7 +144,10 @@ def run(field: Field, workload: Workload, job: str, rounds: int) -> Race:
     for _ in range(rounds):
         for name, process in runners.items():
             time.sleep(PAUSE_SECONDS)
-            race.timings[name].seconds.append(process.ask(name, "take_turn")["seconds"])
+            turn = process.ask(name, "take_turn")
+            race.timings[name].seconds.append(turn["seconds"])
+            if "single_call" in turn:
+                race.timings[name].single_calls.append(turn["single_call"])
     return race
 
 

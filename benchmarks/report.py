@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -16,13 +17,20 @@ from benchmarks.race import Race, Timing
 from benchmarks.workloads import FORWARD, GRADIENTS
 
 
-def write(directory: Path, headline: list[Race], sweep: list[Race], extras: list[str]) -> str:
-    """Returns the Markdown, which ends with the sections `extras`."""
-    machine = _describe_machine(headline + sweep)
+def write(
+    directory: Path,
+    headline: list[Race],
+    sweep: list[Race],
+    extras: list[str],
+    others: Sequence[Race] = (),
+) -> str:
+    """Returns the Markdown. It ends with the sections `extras`, which describe the `others`."""
+    everything = [*headline, *sweep, *others]
+    machine = _describe_machine(everything)
     sections = [machine]
     directory.mkdir(parents=True, exist_ok=True)
     if headline:
-        sections.append(_headline_table(headline))
+        sections.append(full_table(headline))
     if contested := [race for race in headline if len(race.timings) > 1]:
         _draw_chart(contested, directory / "speedups.png")
     for job in (GRADIENTS, FORWARD):
@@ -30,7 +38,7 @@ def write(directory: Path, headline: list[Race], sweep: list[Race], extras: list
             sections += [f"### Sweep: {job}", _sweep_table(races), _sweep_summary(races)]
     text = "\n\n".join(sections + extras) + "\n"
     (directory / "results.md").write_text(text)
-    records = [dataclasses.asdict(race) for race in headline + sweep]
+    records = [dataclasses.asdict(race) for race in everything]
     (directory / "results.json").write_text(
         json.dumps({"machine": machine, "races": records}, indent=1)
     )
@@ -46,35 +54,35 @@ def _describe_machine(races: list[Race]) -> str:
     )
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
+def table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
 
-def _times(speedup: float | None) -> str:
-    return "missing" if speedup is None else f"{_number(speedup)}×"
+def times(speedup: float | None) -> str:
+    return "missing" if speedup is None else f"{number(speedup)}×"
 
 
-def _milliseconds(timing: Timing) -> str:
-    low, high = (_number(1e3 * pick(timing.seconds)) for pick in (min, max))
-    return f"{_number(1e3 * timing.median)} ({low}–{high})"
+def milliseconds(timing: Timing) -> str:
+    low, high = (number(1e3 * pick(timing.seconds)) for pick in (min, max))
+    return f"{number(1e3 * timing.median)} ({low}–{high})"
 
 
-def _headline_table(races: list[Race]) -> str:
+def full_table(races: list[Race]) -> str:
     rows = []
     for race in races:
         title = f"{race.workload.name}, {race.job}"
         for name, timing in race.timings.items():
-            speedup = "" if name == OURS else _times(race.speedup(name))
+            speedup = "" if name == OURS else times(race.speedup(name))
             megabytes = f"{timing.extra_bytes / 1e6:,.0f}"
             rows.append(
-                [title if name == OURS else "", name, _milliseconds(timing), speedup, megabytes]
+                [title if name == OURS else "", name, milliseconds(timing), speedup, megabytes]
             )
         rows += [["", name, reason, "", ""] for name, reason in race.absent.items()]
-    return _table(["Workload", "Contestant", "ms (range)", "Our speedup", "Extra MB"], rows)
+    return table(["Workload", "Contestant", "ms (range)", "Our speedup", "Extra MB"], rows)
 
 
 def _sweep_table(races: list[Race]) -> str:
@@ -82,9 +90,9 @@ def _sweep_table(races: list[Race]) -> str:
     for race in races:
         stock = {n: race.timings[n].median for n in STOCK_TENSORFLOW if n in race.timings}
         best = min(stock, key=stock.__getitem__, default="")
-        speedups = [_times(race.speedup(peer)) for peer in (PYTORCH, best)]
-        rows.append([race.workload.name, _milliseconds(race.timings[OURS]), *speedups, best])
-    return _table(["Point", "Our ms (range)", "Over PyTorch", "Over stock", "Best stock op"], rows)
+        speedups = [times(race.speedup(peer)) for peer in (PYTORCH, best)]
+        rows.append([race.workload.name, milliseconds(race.timings[OURS]), *speedups, best])
+    return table(["Point", "Our ms (range)", "Over PyTorch", "Over stock", "Best stock op"], rows)
 
 
 def _sweep_summary(races: list[Race]) -> str:
@@ -92,8 +100,8 @@ def _sweep_summary(races: list[Race]) -> str:
     for title, peers in (("PyTorch", [PYTORCH]), ("the best stock op", STOCK_TENSORFLOW)):
         speedups = {race.workload.name: s for race in races if (s := race.speedup(*peers))}
         mean = statistics.geometric_mean(speedups.values()) if speedups else None
-        lost = ", ".join(f"{name} ({_times(s)})" for name, s in speedups.items() if s < 1)
-        lines.append(f"- Over {title}: {_times(mean)} in geometric mean. Lost: {lost or 'none'}.")
+        lost = ", ".join(f"{name} ({times(s)})" for name, s in speedups.items() if s < 1)
+        lines.append(f"- Over {title}: {times(mean)} in geometric mean. Lost: {lost or 'none'}.")
     return "\n".join(lines)
 
 
@@ -101,14 +109,16 @@ def _draw_chart(races: list[Race], path: Path) -> None:
     figure = Figure(figsize=(8, 1.35 * len(races)), layout="constrained")
     for race, axes in zip(races, figure.subplots(len(races), squeeze=False)[:, 0], strict=True):
         names = sorted(race.timings, key=lambda name: -race.timings[name].median)
-        times = [1e3 * race.timings[name].median for name in names]
-        bars = axes.barh(names, times, color=["#e8710a" if n == OURS else "#9aa0a6" for n in names])
+        medians = [1e3 * race.timings[name].median for name in names]
+        bars = axes.barh(
+            names, medians, color=["#e8710a" if n == OURS else "#9aa0a6" for n in names]
+        )
         labels = [
-            f"{_number(ms)} ms" + ("" if name == OURS else f"  ({_times(race.speedup(name))})")
-            for name, ms in zip(names, times, strict=True)
+            f"{number(ms)} ms" + ("" if name == OURS else f"  ({times(race.speedup(name))})")
+            for name, ms in zip(names, medians, strict=True)
         ]
         axes.bar_label(bars, labels, padding=4)
-        axes.set(xticks=[], xlim=(0, 1.3 * max(times)))
+        axes.set(xticks=[], xlim=(0, 1.3 * max(medians)))
         axes.set_title(f"{race.workload.name}, {race.job}", loc="left", fontweight="bold")
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     figure.savefig(path, dpi=110)

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 import tf_embeddingbag as eb
+from benchmarks import report
 
 _v1 = tf.compat.v1.train
 
@@ -78,10 +79,7 @@ class Trainer:
 
 def run(rounds: int = 100) -> str:
     """Returns a Markdown table."""
-    lines = [
-        "| Optimizer | Steps | Our µs | `tf.compat.v1` µs | Our speedup | Largest relative difference |",
-        "| --- " * 6 + "|",
-    ]
+    rows = []
     for name, race in RACES.items():
         trainers = [Trainer(make) for make in race.makers]
         seconds: list[list[float]] = [[], []]
@@ -92,7 +90,7 @@ def run(rounds: int = 100) -> str:
                 times.append((time.perf_counter() - start) / (race.steps // rounds))
         ours, theirs = (1e6 * statistics.median(times) for times in seconds)
         difference = np.abs(trainers[0].run(0) / trainers[1].run(0) - 1).max()
-        lines.append(
-            f"| {name} | {race.steps:,} | {ours:.0f} | {theirs:.0f} | {theirs / ours:.2f}× | {difference:.0e} |"
-        )
-    return "\n".join(lines)
+        times_and_ratio = [f"{ours:.0f}", f"{theirs:.0f}", f"{theirs / ours:.2f}×"]
+        rows.append([name, f"{race.steps:,}", *times_and_ratio, f"{difference:.0e}"])
+    header = ["Optimizer", "Steps", "Our µs", "`tf.compat.v1` µs", "Our speedup"]
+    return report.table([*header, "Largest relative difference"], rows)

@@ -8,18 +8,18 @@ import re
 import statistics
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.contestants import HOMES
-from benchmarks.workloads import Workload
+from benchmarks.contestants import HOMES, Runner
+from benchmarks.workloads import FAMILIES
 
 # A turn repeats a short call for this long, and reports the median.
 TURN_SECONDS = 0.05
 ITEM_BYTES = {"float64": 8, "float32": 4, "float16": 2, "bfloat16": 2}
+IDLE = Runner(list, list)
 
 
 def resident_bytes(field: str) -> int:
@@ -29,23 +29,31 @@ def resident_bytes(field: str) -> int:
 
 def sketch(result: Any) -> Any:
     """A number for each row, to which every element of the row contributes."""
-    if result.ndim == 1:
+    if result.ndim <= 1:
         return result
-    return result @ np.random.default_rng(0).standard_normal(result.shape[1], np.float32)
+    rows = result.reshape(-1, result.shape[-1])
+    return rows @ np.random.default_rng(0).standard_normal(rows.shape[1], np.float32)
 
 
 class Worker:
     def __init__(self, name: str) -> None:
         self.name = name
-        self.module = importlib.import_module(f"benchmarks.contestants.{HOMES[name].module}")
-        self.function: Callable[[], list[Any]] = list
+        self.version = self._module("common").VERSION
+        self.runner = IDLE
 
-    def prepare(self, workload: dict[str, Any], job: str, directory: str) -> dict[str, Any]:
+    def _module(self, family: str) -> Any:
+        framework = HOMES[self.name].framework
+        return importlib.import_module(f"benchmarks.contestants.{framework}_{family}")
+
+    def prepare(
+        self, family: str, workload: dict[str, Any], job: str, directory: str
+    ) -> dict[str, Any]:
         """Warms up, and saves sketches of the results for comparison."""
-        self.function = list  # Frees the last workload.
+        self.runner = IDLE  # Frees the last workload.
+        work = FAMILIES[family](**workload)
         arrays = {path.stem: np.load(path) for path in Path(directory).glob("*.npy")}
         try:
-            self.function = self.module.prepare(self.name, Workload(**workload), job, arrays)
+            self.runner = self._module(family).prepare(self.name, work, job, arrays)
         except NotImplementedError as error:
             return {"absent": str(error)}
         del arrays
@@ -54,23 +62,29 @@ class Worker:
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")
         before = resident_bytes("VmRSS")
-        self.function()
+        self.runner.call()
         peak = resident_bytes("VmHWM") - before
 
         # After a step, the second call's output shows what the first did to the table.
-        values = [self.module.to_numpy(result) for result in self.function()]
-        output_bytes = sum(value.size for value in values) * ITEM_BYTES[workload["dtype"]]
-        values[2:] = [value.ravel() for value in values[2:]]  # Weights have several layouts.
+        values = self.runner.to_numpy(self.runner.call())
+        output_bytes = sum(value.size for value in values) * ITEM_BYTES[work.dtype]
         np.savez(Path(directory) / f"{self.name}.npz", *map(sketch, values))
-        return {"extra_bytes": max(0, peak - output_bytes), "version": self.module.VERSION}
+        if self.runner.loop:
+            self.runner.loop(2)
+        return {"extra_bytes": max(0, peak - output_bytes), "version": self.version}
 
     def take_turn(self) -> dict[str, float]:
         seconds: list[float] = []
         while sum(seconds) < TURN_SECONDS:
             start = time.perf_counter()
-            self.function()
+            self.runner.call()
             seconds.append(time.perf_counter() - start)
-        return {"seconds": statistics.median(seconds)}
+        single_call = statistics.median(seconds)
+        if not self.runner.loop:
+            return {"seconds": single_call}
+        start = time.perf_counter()
+        self.runner.loop(len(seconds))
+        return {"seconds": (time.perf_counter() - start) / len(seconds), "single_call": single_call}
 
 
 def main() -> None:

@@ -1,13 +1,14 @@
 """What is timed. The peers' environments import this too, so it needs only NumPy."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 Arrays = dict[str, "np.ndarray[Any, Any]"]
 
 FORWARD = "forward"
+BACKWARD = "backward"
 GRADIENTS = "forward and gradients"
 SGD_STEP = "SGD step"
 ROWWISE_STEP = "row-wise Adagrad step"
@@ -18,8 +19,17 @@ LEARNING_RATE = 0.1
 ZIPF_EXPONENT = 1.05
 
 
+def _zipf_ranks(rng: np.random.Generator, vocabulary: int, count: int) -> Any:
+    odds = np.arange(1, vocabulary + 1) ** -ZIPF_EXPONENT
+    return rng.choice(vocabulary, count, p=odds / odds.sum())
+
+
 @dataclasses.dataclass(frozen=True)
 class Workload:
+    """Bags of ids."""
+
+    family: ClassVar[str] = "bags"
+
     name: str
     rows: int
     width: int
@@ -39,8 +49,7 @@ class Workload:
         lengths = rng.integers(shortest, self.length + 1, self.bags)
         splits = np.concatenate([[0], np.cumsum(lengths)])
         if self.zipf:
-            odds = np.arange(1, (self.vocabulary or self.rows) + 1) ** -ZIPF_EXPONENT
-            ranks = rng.choice(len(odds), splits[-1], p=odds / odds.sum())
+            ranks = _zipf_ranks(rng, self.vocabulary or self.rows, splits[-1])
             ids = rng.permutation(self.rows)[ranks]
         else:
             ids = rng.integers(0, self.rows, splits[-1])
@@ -52,6 +61,65 @@ class Workload:
             "upstream": rng.standard_normal((self.bags, self.width), np.float32),
         }
 
+
+@dataclasses.dataclass(frozen=True)
+class CooWorkload:
+    """The sum of a tensor with two sparse axes and two dense ones."""
+
+    family: ClassVar[str] = "coo"
+    dtype: ClassVar[str] = "float32"
+    shape: ClassVar[tuple[int, ...]] = (1000, 1000, 2, 2)
+
+    entries: int
+    axes: tuple[int, ...] | None
+    coalesced: bool = True  # If not, the entries are in no order, and some repeat.
+
+    @property
+    def name(self) -> str:
+        axes = "all axes" if self.axes is None else f"axes {list(self.axes)}"
+        return f"coo {self.entries:,} {'coalesced' if self.coalesced else 'unsorted'}, {axes}"
+
+    def make_arrays(self) -> Arrays:
+        """The upstream gradient is dense. A sparse result takes the part that it needs."""
+        rng = np.random.default_rng(0)
+        places = rng.choice(self.shape[0] * self.shape[1], self.entries, replace=not self.coalesced)
+        places = np.sort(places) if self.coalesced else places
+        kept = () if self.axes is None else tuple(np.delete(self.shape, self.axes))
+        return {
+            "indices": np.stack(np.unravel_index(places, self.shape[:2]), axis=1),
+            # Whole numbers, or the contestants that keep one running sum would not agree.
+            "values": rng.integers(-8, 9, (self.entries, *self.shape[2:])).astype(np.float32),
+            "upstream": rng.standard_normal(kept, np.float32),
+        }
+
+
+@dataclasses.dataclass(frozen=True)
+class RoutedWorkload:
+    """Rows that each go through one of several matrices."""
+
+    family: ClassVar[str] = "routed"
+
+    name: str
+    rows: int
+    inputs: int
+    outputs: int
+    routes: int
+    zipf: bool = False
+    dtype: str = "float32"
+
+    def make_arrays(self) -> Arrays:
+        rng = np.random.default_rng(0)
+        uniform = rng.integers(0, self.routes, self.rows)
+        return {
+            "x": rng.standard_normal((self.rows, self.inputs), np.float32),
+            "weights": rng.standard_normal((self.routes, self.inputs, self.outputs), np.float32),
+            "routes": _zipf_ranks(rng, self.routes, self.rows) if self.zipf else uniform,
+            "upstream": rng.standard_normal((self.rows, self.outputs), np.float32),
+        }
+
+
+AnyWorkload = Workload | CooWorkload | RoutedWorkload
+FAMILIES = {kind.family: kind for kind in (Workload, CooWorkload, RoutedWorkload)}
 
 WEIGHTED = Workload("weighted", rows=262_144, width=256, bags=16_384, length=128)
 ZIPF = Workload(

@@ -1,11 +1,12 @@
 """Who runs, and where.
 
-Each contestant's module has `prepare(name, workload, job, arrays)`, which returns the function to
-time, and `to_numpy(result)`. The function returns the output and, for the gradients job, the
-gradients of the table and of any weights. A step also updates the table.
+There is a module for each framework and family of workloads, such as `pytorch_bags`. Its
+`prepare(name, workload, job, arrays)` returns a `Runner`, or raises `NotImplementedError` with the
+reason why the contestant stays away. A module such as `pytorch_common` has the `VERSION`.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 OURS = "tf_embeddingbag"
 PYTORCH = "PyTorch"
@@ -17,20 +18,41 @@ LOOKUP_SPARSE = "embedding_lookup_sparse"
 SEGMENT_SUM = "sparse.segment_sum"
 GATHER = "gather and sum"
 GATHER_XLA = "gather and sum, XLA"
-
 STOCK_TENSORFLOW = (MATMUL, LOOKUP_SPARSE, SEGMENT_SUM, GATHER, GATHER_XLA)
+
+SPARSE_REDUCE = "sparse.reduce_sum"
+DENSE_REDUCE = "dense reduce_sum"
+STOCK_SUMS = (SPARSE_REDUCE, DENSE_REDUCE)
+
+# A yardstick: the same arithmetic with one matrix for all rows, and so another result.
+PLAIN_MATMUL = "one plain matmul"
+PARTITION = "partition and stitch"
+ONE_HOT = "one-hot einsum"
+GATHERED = "gathered batch matmul"
+MASKED = "masked wide matmul"
+STOCK_ROUTED = (PLAIN_MATMUL, PARTITION, ONE_HOT, GATHERED, MASKED)
+OURS_XLA = "our portable path, XLA"
+
+STOCK = (*STOCK_TENSORFLOW, *STOCK_SUMS, *STOCK_ROUTED)
+
+
+class Runner(NamedTuple):
+    # The function to time. It returns the output and any gradients. A step also updates the table.
+    call: Callable[[], list[Any]]
+    # Turns those into arrays, of the same layout for every contestant.
+    to_numpy: Callable[[list[Any]], list[Any]]
+    # Where a call costs as much as its work: does the work that many times within one graph.
+    loop: Callable[[int], Any] | None = None
 
 
 class Home(NamedTuple):
-    module: str
+    framework: str
     environment: str | None = None  # A directory of .peers/, or None for this interpreter.
 
 
 HOMES = {
-    OURS: Home("tensorflow_ops"),
-    KERAS: Home("tensorflow_ops"),
-    ADDONS: Home("tensorflow_ops", "addons"),
-    PYTORCH: Home("pytorch_ops", "torch"),
-    FBGEMM: Home("pytorch_ops", "torch"),
-    **dict.fromkeys(STOCK_TENSORFLOW, Home("tensorflow_ops")),
+    **dict.fromkeys([OURS, OURS_XLA, KERAS, *STOCK], Home("tensorflow")),
+    ADDONS: Home("tensorflow", "addons"),
+    PYTORCH: Home("pytorch", "torch"),
+    FBGEMM: Home("pytorch", "torch"),
 }

@@ -1,18 +1,23 @@
-"""The contestants that run in PyTorch."""
+"""The lookups that run in PyTorch."""
 
-import importlib.metadata
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from benchmarks import contestants, workloads
+from benchmarks.contestants import Runner
+from benchmarks.contestants.pytorch_common import to_numpy
 from benchmarks.workloads import FORWARD, Arrays, Workload
 
-VERSION = f"PyTorch {torch.__version__}, FBGEMM {importlib.metadata.version('fbgemm-gpu-cpu')}"
+
+def prepare(name: str, workload: Workload, job: str, arrays: Arrays) -> Runner:
+    return Runner(_prepare_call(name, workload, job, arrays), to_numpy)
 
 
-def prepare(name: str, workload: Workload, job: str, arrays: Arrays) -> Callable[[], list[Any]]:
+def _prepare_call(
+    name: str, workload: Workload, job: str, arrays: Arrays
+) -> Callable[[], list[Any]]:
     ids, offsets = torch.tensor(arrays["ids"]), torch.tensor(arrays["splits"])
     table, weights, upstream = (
         torch.tensor(arrays[key], dtype=getattr(torch, workload.dtype))
@@ -66,7 +71,3 @@ def _prepare_fbgemm(job: str, table: Any, bags: Any, upstream: Any) -> Callable[
         return [output]
 
     return run
-
-
-def to_numpy(result: Any) -> Any:
-    return result.detach().float().numpy()

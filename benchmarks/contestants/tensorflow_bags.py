@@ -1,15 +1,13 @@
-"""The contestants that run in a `tf.function`. Each gets its ids in the form that suits it."""
+"""The lookups that run in a `tf.function`. Each gets its ids in the form that suits it."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from benchmarks import contestants, workloads
+from benchmarks.contestants import Runner
+from benchmarks.contestants.tensorflow_common import as_call, own, to_numpy
 from benchmarks.workloads import FORWARD, Arrays, Workload
-
-VERSION = f"TensorFlow {tf.__version__}"
 
 
 def _ours(table: Any, ids: Any, weights: Any) -> tf.Tensor:
@@ -62,8 +60,8 @@ _LOOKUPS = {
 
 def _arrange(name: str, workload: Workload, arrays: Arrays) -> tuple[Any, tf.Tensor]:
     """Returns ids and weights, converted ahead of the timing."""
-    bags = tf.RaggedTensor.from_row_splits(_own(arrays["ids"]), _own(arrays["splits"]))
-    weights = tf.cast(_own(arrays["weights"]), workload.dtype)
+    bags = tf.RaggedTensor.from_row_splits(own(arrays["ids"]), own(arrays["splits"]))
+    weights = tf.cast(own(arrays["weights"]), workload.dtype)
     if name == contestants.MATMUL:
         coordinates = tf.stack([bags.value_rowids(), bags.values], axis=1)
         shape = [workload.bags, workload.rows]
@@ -78,11 +76,6 @@ def _arrange(name: str, workload: Workload, arrays: Arrays) -> tuple[Any, tf.Ten
     return tf.reshape(bags.values, shape), tf.reshape(weights, shape)
 
 
-def _own(array: Any) -> tf.Tensor:
-    """A copy in memory that TensorFlow allocated."""
-    return tf.raw_ops.DeepCopy(x=array)
-
-
 def _optimizer(name: str, job: str) -> Any:
     import tf_embeddingbag as eb
 
@@ -92,10 +85,10 @@ def _optimizer(name: str, job: str) -> Any:
     return (module.Adam if job == workloads.ADAM_STEP else module.SGD)(workloads.LEARNING_RATE)
 
 
-def prepare(name: str, workload: Workload, job: str, arrays: Arrays) -> Callable[[], list[Any]]:
+def prepare(name: str, workload: Workload, job: str, arrays: Arrays) -> Runner:
     lookup = _LOOKUPS[name]
     ids, weights = _arrange(name, workload, arrays)
-    table, upstream = (tf.cast(_own(arrays[key]), workload.dtype) for key in ("table", "upstream"))
+    table, upstream = (tf.cast(own(arrays[key]), workload.dtype) for key in ("table", "upstream"))
     if workload.variable:
         # As in training. After a sparse update, reading a variable as a tensor copies it.
         table = tf.Variable(table)
@@ -112,7 +105,6 @@ def prepare(name: str, workload: Workload, job: str, arrays: Arrays) -> Callable
     inputs |= {} if job == FORWARD else {"upstream": upstream}
     leaves = tf.nest.flatten(inputs, expand_composites=True)
 
-    @tf.function(autograph=False, jit_compile=name == contestants.GATHER_XLA)
     def step(*tensors: tf.Tensor) -> list[Any]:
         given = tf.nest.pack_sequence_as(inputs, tensors, expand_composites=True)
         params, ids, weights = given.get("table", table), given["ids"], given.get("weights")
@@ -128,8 +120,8 @@ def prepare(name: str, workload: Workload, job: str, arrays: Arrays) -> Callable
             return [output]
         return [output, *map(tf.convert_to_tensor, gradients)]
 
-    return functools.partial(step.get_concrete_function(*leaves), *leaves)
+    def comparable(results: list[Any]) -> list[Any]:
+        """The gradient of the weights has the layout of the ids, of which there are several."""
+        return to_numpy([*results[:2], *(tf.reshape(result, [-1]) for result in results[2:])])
 
-
-def to_numpy(result: tf.Tensor) -> Any:
-    return tf.cast(result, tf.float32).numpy()
+    return Runner(as_call(step, leaves, xla=name == contestants.GATHER_XLA), comparable)

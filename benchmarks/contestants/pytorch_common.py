@@ -1,0 +1,12 @@
+"""What the contestants that run in PyTorch share."""
+
+import importlib.metadata
+from typing import Any
+
+import torch
+
+VERSION = f"PyTorch {torch.__version__}, FBGEMM {importlib.metadata.version('fbgemm-gpu-cpu')}"
+
+
+def to_numpy(results: list[Any]) -> list[Any]:
+    return [result.detach().to_dense().float().numpy() for result in results]
