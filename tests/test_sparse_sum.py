@@ -168,6 +168,7 @@ def test_under_xla_a_bad_coordinate_gives_nan():
         (lambda: tf.function(eb.sparse_sum)(SPARSE, tf.constant(0)), "axis must be a constant"),
         (lambda: eb.sparse_sum(DENSE), "not a ndarray"),
         (lambda: eb.CooTensor([[0.0]], [1.0], [1]), "indices must be integers"),
+        (lambda: eb.CooTensor([[0], [0, 0]], [1.0, 2.0], [1]), "indices must be dense"),
         (lambda: eb.CooTensor([[0]], ["a"], [1]), "values must be numbers"),
         (lambda: eb.CooTensor([[0]], [1.0, 2.0], [1]), r"shapes \(1, 1\), \(2,\) and \(1,\)"),
         (lambda: eb.CooTensor([[0]], [[1.0]], [1]), r"needs indices \[entries, sparse_rank\]"),

@@ -127,9 +127,8 @@ class CooTensor(tf.experimental.ExtensionType):
 
 def _as_parts(indices: Any, values: Any, dense_shape: Any) -> Parts:
     """Converts them, and gives each its rank and `indices` its width."""
-    indices = tf.cast(tf.convert_to_tensor(as_ids(indices)), tf.int64)
+    indices, dense_shape = _as_int64(indices, "indices"), _as_int64(dense_shape, "dense_shape")
     values = tf.convert_to_tensor(values)
-    dense_shape = tf.cast(tf.convert_to_tensor(as_ids(dense_shape, "dense_shape")), tf.int64)
     if not values.dtype.is_numeric or values.dtype.is_quantized:
         raise TypeError(f"values must be numbers, not {values.dtype.name}.")
 
@@ -155,6 +154,13 @@ def _as_parts(indices: Any, values: Any, dense_shape: Any) -> Parts:
     if not indices.shape[1:].is_fully_defined():
         indices = tf.ensure_shape(indices, [None, sparse_rank])
     return Parts(indices, values, dense_shape)
+
+
+def _as_int64(value: Any, name: str) -> tf.Tensor:
+    tensor = as_ids(value, name)
+    if not isinstance(tensor, tf.Tensor):
+        raise TypeError(f"{name} must be dense, not a {type(tensor).__name__}.")
+    return tf.cast(tensor, tf.int64)
 
 
 def _flatten(indices: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:
