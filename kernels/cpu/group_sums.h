@@ -36,21 +36,26 @@ void SumTask(Matrix<const T> values, const Position* order, Splits splits, const
   Reduce<T>::Sum(list, nullptr, destination);
 }
 
+// Sums at most kMaxTaskSize rows into one.
+template <typename T>
+void SumAll(Matrix<const T> values, Accumulator<T>* sums) {
+  const Task all{/*first_group=*/0, /*groups=*/1, /*begin=*/0, values.rows, /*piece=*/-1};
+  SumTask(values, nullptr, Splits::Uniform(1, values.rows), all, sums);
+}
+
 // Short rows that lie one after another fill the registers if several are taken as one.
 template <typename T>
-void SumPiece(Matrix<const T> values, const Position* order, const Task& task,
+void SumPiece(Matrix<const T> values, const Position* order, Splits splits, const Task& task,
               Accumulator<T>* sums) {
   constexpr int64_t kAbreast = 32;
   constexpr int64_t kMaxWidth = 16;
   const int64_t rows = (task.end - task.begin) / kAbreast;
   if (order || values.width > kMaxWidth || task.begin + rows * kAbreast != task.end) {
-    return SumTask(values, order, {}, task, sums);
+    return SumTask(values, order, splits, task, sums);
   }
   Accumulator<T> wide_sums[kAbreast * kMaxWidth];
-  SumTask<T>({values.Row(task.begin), rows, kAbreast * values.width}, nullptr, {},
-             {0, 1, 0, rows, 0}, wide_sums);
-  SumTask<Accumulator<T>>({wide_sums, kAbreast, values.width}, nullptr, {}, {0, 1, 0, kAbreast, 0},
-                          sums);
+  SumAll<T>({values.Row(task.begin), rows, kAbreast * values.width}, wide_sums);
+  SumAll<Accumulator<T>>({wide_sums, kAbreast, values.width}, sums);
 }
 
 }  // namespace group_sums_internal
@@ -68,7 +73,9 @@ void ForEachRunOfSums(Matrix<const T> values, const Groups<Position>& groups,
   const Pieces<V> pieces(schedule.pieces, values.width, /*with_argmax=*/false);
   threads.Run(schedule.tasks.size(), [&](int64_t index) {
     const Task& task = schedule.tasks[index];
-    if (task.IsPiece()) return internal::SumPiece(values, order, task, pieces.values(task.piece));
+    if (task.IsPiece()) {
+      return internal::SumPiece(values, order, groups.splits(), task, pieces.values(task.piece));
+    }
     if constexpr (std::is_same_v<T, V>) {
       if (!order && task.end - task.begin == task.groups) {  // Each row is its own sum.
         return visit(task.first_group,
