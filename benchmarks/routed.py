@@ -38,7 +38,7 @@ def _sweep() -> list[Heat]:
         workload = dataclasses.replace(_ROUTED, **{"name": name, "rows": 16_384, **change})
         # Without instructions for them, PyTorch takes many seconds over 16-bit types.
         peers = [PLAIN_MATMUL] if "16" in workload.dtype else _SWEEP_PEERS
-        heats += [Heat(workload, job, peers, brief=True) for job in (FORWARD, GRADIENTS)]
+        heats.append(Heat(workload, GRADIENTS, peers, brief=True))
     return heats
 
 
@@ -57,7 +57,6 @@ def describe(races: list[Race]) -> list[str]:
     rows = [
         [
             race.workload.name.removeprefix(f"{_SWEEP} "),
-            race.job,
             milliseconds(race.timings[OURS]),
             *(times(race.speedup(peer)) if race.invited(peer) else "" for peer in _SWEEP_PEERS),
         ]
@@ -65,6 +64,6 @@ def describe(races: list[Race]) -> list[str]:
         if race.workload.name.startswith(_SWEEP)
     ]
     if rows:
-        header = ["16,384 rows, but", "Job", "Our ms (range)", *(f"Over {p}" for p in _SWEEP_PEERS)]
-        sections += ["### Routed matmul: sweep", table(header, rows)]
+        header = ["16,384 rows, but", "Our ms (range)", *(f"Over {p}" for p in _SWEEP_PEERS)]
+        sections += [f"### Routed matmul: sweep, {GRADIENTS}", table(header, rows)]
     return sections
