@@ -3,5 +3,6 @@
 from tf_embeddingbag._functions import embedding_bag as embeddingbag
 from tf_embeddingbag.layers.dynamic_embedding import DynamicEmbedding
 from tf_embeddingbag.layers.embedding_bag import EmbeddingBag
+from tf_embeddingbag.layers.routed_dense import RoutedDense
 
-__all__ = ["DynamicEmbedding", "EmbeddingBag", "embeddingbag"]
+__all__ = ["DynamicEmbedding", "EmbeddingBag", "RoutedDense", "embeddingbag"]
