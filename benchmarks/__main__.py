@@ -6,7 +6,7 @@ from pathlib import Path
 
 from absl import app, flags
 
-from benchmarks import coo, race, report, routed, tiny, workloads
+from benchmarks import coo, footprint, race, report, routed, tiny, workloads
 from benchmarks.contestants import (
     ADDONS,
     FBGEMM,
@@ -16,6 +16,7 @@ from benchmarks.contestants import (
     OURS,
     PYTORCH,
     STOCK_TENSORFLOW,
+    TFRA,
 )
 from benchmarks.race import Heat, Race
 from benchmarks.workloads import FORWARD, GRADIENTS
@@ -33,6 +34,8 @@ _HEADLINE = [
     Heat(workloads.ZIPF, workloads.ROWWISE_STEP, [FBGEMM]),
     Heat(workloads.ZIPF, workloads.ADAM_STEP, [PYTORCH, KERAS]),
     *(Heat(workload, workloads.ADAM_STEP, []) for workload in workloads.TABLE_SIZES),
+    Heat(workloads.DYNAMIC, FORWARD, [TFRA]),
+    Heat(workloads.DYNAMIC, workloads.ADAM_STEP, [TFRA]),
 ]
 _SWEEP = [
     Heat(workload, job, [PYTORCH, *STOCK_TENSORFLOW])
@@ -76,6 +79,9 @@ def main(_: list[str]) -> None:
     if re.search(_ONLY.value, "tiny"):
         print("tiny", flush=True)
         extras += ["### Tiny", tiny.run()]
+    if re.search(_ONLY.value, "footprint"):
+        print("footprint", flush=True)
+        extras += ["### The memory of a dynamic table", footprint.run()]
     for suite in _SUITES:
         races = _run(_chosen(suite.HEATS))
         extras += suite.describe(races)

@@ -118,13 +118,41 @@ class RoutedWorkload:
         }
 
 
-AnyWorkload = Workload | CooWorkload | RoutedWorkload
-FAMILIES = {kind.family: kind for kind in (Workload, CooWorkload, RoutedWorkload)}
+@dataclasses.dataclass(frozen=True)
+class DynamicWorkload:
+    """Bags of Zipf keys, in a hash table that holds them all."""
+
+    family: ClassVar[str] = "dynamic"
+    dtype: ClassVar[str] = "float32"
+
+    name: str
+    keys: int
+    width: int
+    bags: int
+    length: int  # Bags have from 1 to this many keys.
+
+    def make_arrays(self) -> Arrays:
+        rng = np.random.default_rng(0)
+        keys = rng.integers(-(2**63), 2**63 - 1, self.keys)
+        splits = np.concatenate([[0], np.cumsum(rng.integers(1, self.length + 1, self.bags))])
+        return {
+            "keys": keys,
+            "table": rng.standard_normal((self.keys, self.width), np.float32),
+            "ids": rng.permutation(keys)[_zipf_ranks(rng, self.keys, splits[-1])],
+            "splits": splits,
+            "upstream": rng.standard_normal((self.bags, self.width), np.float32),
+        }
+
+
+AnyWorkload = Workload | CooWorkload | RoutedWorkload | DynamicWorkload
+FAMILIES = {kind.family: kind for kind in (Workload, CooWorkload, RoutedWorkload, DynamicWorkload)}
 
 WEIGHTED = Workload("weighted", rows=262_144, width=256, bags=16_384, length=128)
 ZIPF = Workload(
     "zipf", 4_000_000, 64, 16_384, 64, ragged=True, zipf=True, weighted=False, variable=True
 )
+
+DYNAMIC = DynamicWorkload("dynamic", keys=2_000_000, width=32, bags=8192, length=31)
 
 # The same bags, and so the same number of distinct ids, in tables of two sizes.
 TABLE_SIZES = [

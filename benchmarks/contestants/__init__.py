@@ -12,6 +12,7 @@ OURS = "tf_embeddingbag"
 PYTORCH = "PyTorch"
 FBGEMM = "FBGEMM"
 ADDONS = "Addons"
+TFRA = "Recommenders-Addons"
 KERAS = "Keras's optimizer"
 MATMUL = "sparse_dense_matmul"
 LOOKUP_SPARSE = "embedding_lookup_sparse"
@@ -53,6 +54,7 @@ class Home(NamedTuple):
 HOMES = {
     **dict.fromkeys([OURS, OURS_XLA, KERAS, *STOCK], Home("tensorflow")),
     ADDONS: Home("tensorflow", "addons"),
+    TFRA: Home("tensorflow", "addons"),
     PYTORCH: Home("pytorch", "torch"),
     FBGEMM: Home("pytorch", "torch"),
 }
