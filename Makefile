@@ -13,7 +13,7 @@ demo: build
 	$(RUN) -m examples.movielens
 
 test: build
-	$(RUN) -m pytest $(PYTEST_FLAGS)
+	$(RUN) -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(PYTEST_FLAGS)
 
 test-install:
 	PYTHON="$(PYTHON)" tools/check_install.sh

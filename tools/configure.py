@@ -60,7 +60,9 @@ def bazel_flags(own_highway: str | None) -> list[str]:
     if not shutil.which(os.environ.get("CC", "g++")):
         raise SystemExit("No C++ compiler was found. Install g++, or set CC to another compiler.")
     settings = find_tensorflow() | find_highway(own_highway)
-    return [f"--repo_env={name}={value}" for name, value in settings.items()]
+    # With the cache, `pip install` and `make` compile each file once between them.
+    cache = f"--disk_cache={conda.cache_directory() / 'bazel'}"
+    return [cache, *(f"--repo_env={name}={value}" for name, value in settings.items())]
 
 
 def main() -> None:
