@@ -107,6 +107,18 @@ class SizeOp final : public CpuOp {
   }
 };
 
+class SeedOp final : public CpuOp {
+ public:
+  using CpuOp::CpuOp;
+
+ private:
+  absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& /*threads*/) const override {
+    return ReadTable(context, 0, tf::DT_INVALID, [&](const Table& table) {
+      return SetScalar(context, 0, table.options().first_values.seed);
+    });
+  }
+};
+
 class ExportOp final : public FlaggedOp {
  public:
   explicit ExportOp(tf::OpKernelConstruction* context) : FlaggedOp(context, "with_values") {}
@@ -142,8 +154,7 @@ class TakeChangesOp final : public FlaggedOp {
       TF_RETURN_IF_ERROR(SetValues(context, 1, table, size, row_at));
       TF_RETURN_IF_ERROR(SetVector(context, 2, changes.removed_keys.size(),
                                    [&](int64_t i) { return changes.removed_keys[i]; }));
-      TF_RETURN_IF_ERROR(SetScalar(context, 3, table.options().first_values.seed));
-      TF_RETURN_IF_ERROR(SetScalar(context, 4, changes.is_everything));
+      TF_RETURN_IF_ERROR(SetScalar(context, 3, changes.is_everything));
       table.ForgetChanges();
       return absl::OkStatus();
     });
@@ -233,6 +244,7 @@ class RestoreOp final : public FlaggedOp {
 
 REGISTER_KERNEL_BUILDER(Name("DynamicTableEdit").Device(tf::DEVICE_CPU), EditOp);
 REGISTER_KERNEL_BUILDER(Name("DynamicTableSize").Device(tf::DEVICE_CPU), SizeOp);
+REGISTER_KERNEL_BUILDER(Name("DynamicTableSeed").Device(tf::DEVICE_CPU), SeedOp);
 REGISTER_KERNEL_BUILDER(Name("DynamicTableExport").Device(tf::DEVICE_CPU), ExportOp);
 REGISTER_KERNEL_BUILDER(Name("DynamicTableTakeChanges").Device(tf::DEVICE_CPU), TakeChangesOp);
 REGISTER_KERNEL_BUILDER(Name("DynamicTableSave").Device(tf::DEVICE_CPU), SaveOp);

@@ -89,6 +89,12 @@ REGISTER_OP("DynamicTableSize")
     .Output("size: int64")
     .SetShapeFn(ScalarShape);
 
+// That of the first values.
+REGISTER_OP("DynamicTableSeed")
+    .Input("table: resource")
+    .Output("seed: int64")
+    .SetShapeFn(ScalarShape);
+
 // Every key with its score for eviction, and with its row unless `values` is to stay empty.
 REGISTER_OP("DynamicTableExport")
     .Input("table: resource")
@@ -105,11 +111,10 @@ REGISTER_OP("DynamicTableTakeChanges")
     .Output("keys: int64")
     .Output("values: T")
     .Output("removed_keys: int64")
-    .Output("seed: int64")
     .Output("is_full: bool")
     .Attr("T: {half, bfloat16, float, double}")
     .Attr("full: bool = false")
-    .SetShapeFn(Ranks({1, 2, 1, 0, 0}));
+    .SetShapeFn(Ranks({1, 2, 1, 0}));
 
 // All of a shard's state, as a scalar for each of its parts.
 REGISTER_OP("DynamicTableSave")

@@ -3,6 +3,8 @@
 from tf_embeddingbag import compat, layers, optimizers
 from tf_embeddingbag._backend import portable
 from tf_embeddingbag._coo import CooTensor
+from tf_embeddingbag._drop_ins import embedding_lookup_sparse, safe_embedding_lookup_sparse
+from tf_embeddingbag._export import export
 from tf_embeddingbag._functions import embedding_bag, sparse_segment_combine
 from tf_embeddingbag._library import build_info
 from tf_embeddingbag._routed import routed_matmul
@@ -23,10 +25,13 @@ __all__ = [
     "build_info",
     "compat",
     "embedding_bag",
+    "embedding_lookup_sparse",
+    "export",
     "layers",
     "optimizers",
     "portable",
     "routed_matmul",
+    "safe_embedding_lookup_sparse",
     "sparse_segment_combine",
     "sparse_sum",
 ]

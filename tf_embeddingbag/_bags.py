@@ -147,7 +147,7 @@ def _from_sparse(
             shape = tf.concat([ids.dense_shape[:-1], tf.shape(pooled, tf.int64)[1:]], axis=0)
             static_shape = ids.shape[:-1].concatenate(pooled.shape[1:])
             return tf.ensure_shape(tf.reshape(pooled, shape), static_shape)
-        pooled.set_shape([ids.shape[0], None])
+        pooled.set_shape(ids.shape[:1].concatenate(pooled.shape[1:]))
         return pooled
 
     return dataclasses.replace(bags, restore=restore)

@@ -17,6 +17,7 @@ from tensorflow.python.ops.resource_variable_ops import (
     is_resource_variable,
     variable_accessed,
 )
+from tensorflow.python.ops.variables import PartitionedVariable
 from tensorflow.python.trackable.base import Trackable
 from tensorflow.python.training.saving.saveable_object import SaveableObject, SaveSpec
 
@@ -24,6 +25,7 @@ from tensorflow.python.training.saving.saveable_object import SaveableObject, Sa
 __all__ = [
     "AutocastScope",
     "LazyTensor",
+    "PartitionedVariable",
     "ResourceVariable",
     "SaveSpec",
     "SaveableObject",
@@ -86,6 +88,12 @@ def copy_weight_decay_exclusions(source: Any, target: Any) -> None:
     for name in ("_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern"):
         if hasattr(source, name):
             setattr(target, name, getattr(source, name))
+
+
+def resources_captured_by(function: Any) -> list[Any]:
+    """The objects behind the tables and asset paths that a concrete function uses."""
+    owners = (getattr(tensor, "_parent_trackable", None) for tensor in function.captured_inputs)
+    return [owner() for owner in owners if owner is not None]
 
 
 def server_count(strategy: tf.distribute.ParameterServerStrategy) -> int:

@@ -32,11 +32,11 @@ def _tfra(workload: DynamicWorkload, arrays: Arrays, bags: tf.RaggedTensor) -> E
 
     table = de.Variable(dim=workload.width, initializer=0.0, init_size=2 * workload.keys)
     table.upsert(tf.constant(arrays["keys"]), tf.constant(arrays["table"]))
+    shadow = de.shadow_ops.ShadowVariable(table)  # Its way into a tf.function.
 
     def lookup(*sparse: tf.Tensor) -> Any:
-        return de.embedding_lookup_sparse(
-            table, tf.SparseTensor(*sparse), None, combiner="sum", return_trainable=True
-        )
+        ids = tf.SparseTensor(*sparse)
+        return de.embedding_lookup_sparse(shadow, ids, None, combiner="sum"), shadow
 
     optimizer = de.DynamicEmbeddingOptimizer(tf.keras.optimizers.legacy.Adam(LEARNING_RATE))
     return lookup, tf.nest.flatten(bags.to_sparse(), expand_composites=True), optimizer

@@ -63,7 +63,8 @@ void KeyIndex::Erase(int64_t key) {
 }
 
 KeyIndex::Segment::Segment(int64_t min_capacity)
-    : pages(min_capacity * int64_t{sizeof(Cell)}), capacity(pages.bytes() / sizeof(Cell)) {}
+    : pages((min_capacity + kWindow) * int64_t{sizeof(Cell)}),
+      capacity(pages.bytes() / sizeof(Cell) - kWindow) {}
 
 void KeyIndex::Segment::MakeRoom(int64_t more) {
   auto needed = static_cast<double>(capacity);

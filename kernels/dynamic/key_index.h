@@ -38,7 +38,9 @@ class KeyIndex {
       if (i >= count) continue;
       hash = SaltedHash(key_at(i));
       const Segment& segment = segments_[hash % kSegments];
-      cpu::PrefetchLine(segment.cells() + segment.Home(hash));
+      const Cell* window = segment.cells() + segment.Home(hash);
+      cpu::PrefetchLine(window);
+      cpu::PrefetchLine(reinterpret_cast<const char*>(window + kWindow) - 1);
     }
   }
 
@@ -52,6 +54,10 @@ class KeyIndex {
  private:
   // Segments grow at different sizes. A pause is then short, and memory grows smoothly.
   static constexpr int kSegments = 8;
+
+  // Nine keys in ten lie within this many cells of their home. A segment ends with as many vacant
+  // ones, so that a window never wraps.
+  static constexpr int kWindow = 4;
 
   // The hash stands for its key, being a bijection.
   struct [[gnu::packed]] Cell {
@@ -85,7 +91,13 @@ class KeyIndex {
   };
 
   int64_t FindHash(uint64_t hash) const {
-    return int64_t{segments_[hash % kSegments].Probe(hash).value_plus_one} - 1;
+    const Segment& segment = segments_[hash % kSegments];
+    const Cell* window = segment.cells() + segment.Home(hash);
+    uint32_t found = 0;  // Without a branch: how far a key lies is too random to predict.
+    for (int i = 0; i < kWindow; ++i) {
+      found |= window[i].value_plus_one & -static_cast<uint32_t>(window[i].hash == hash);
+    }
+    return int64_t{found != 0 ? found : segment.Probe(hash).value_plus_one} - 1;
   }
 
   std::array<Segment, kSegments> segments_;

@@ -52,7 +52,7 @@ def take(storage: Storage, full: bool) -> Delta:
     keys, values, removed = (tf.concat([share[i] for share in shares], axis=0) for i in range(3))
     storage.exported_delta = stamp = secrets.randbits(63)
     key_dtype = storage.options.key_dtype.name
-    return Delta(keys, values, removed, key_dtype, int(shares[0].seed), stamp, follows)
+    return Delta(keys, values, removed, key_dtype, int(storage.seed()), stamp, follows)
 
 
 def apply(storage: Storage, delta: Delta) -> None:

@@ -6,13 +6,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_embeddingbag import _distribute, _native, _private_api, _shards
-from tf_embeddingbag._backend import portable_is_requested
+from tf_embeddingbag import _distribute, _native, _portable, _private_api, _shards
+from tf_embeddingbag._backend import Backend, portable_is_requested
 from tf_embeddingbag._bags import Bags, keep_only, to_bags, with_dense_gradient
 from tf_embeddingbag._checks import asserting
 from tf_embeddingbag._inputs import AnyTensor, as_any_tensor, as_weights, map_values
 from tf_embeddingbag._library import ops
 from tf_embeddingbag._pooling import Pooling
+from tf_embeddingbag.dynamic import _frozen
 from tf_embeddingbag.dynamic._keys import as_keys
 from tf_embeddingbag.dynamic._storage import Storage
 
@@ -20,8 +21,16 @@ for _name in ("DynamicEmbeddingBag", "DynamicTableLookup", "DynamicTableSize"):
     _private_api.register_read_only_resource_op(_name)
 
 
+def backend() -> Backend:
+    return _portable if portable_is_requested() else _native
+
+
 def gather(storage: Storage, anchor: Any, keys: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Each key's row, and whether the table holds it."""
+    if frozen := _frozen.copy_of(storage):
+        rows, exists = frozen.gather(tf.reshape(keys, [-1]))
+        shape, dim = tf.shape(keys), storage.options.dim
+        return tf.reshape(rows, tf.concat([shape, [dim]], axis=0)), tf.reshape(exists, shape)
     anchor = _read(storage, anchor)
     if len(storage.shards) == 1:
         counts = storage.options.counts_occurrences
@@ -33,6 +42,12 @@ def gather(storage: Storage, anchor: Any, keys: tf.Tensor) -> tuple[tf.Tensor, t
 
 
 def pool(storage: Storage, anchor: Any, bags: Bags, pooling: Pooling) -> tf.Tensor:
+    padding = pooling.padding_index
+    if frozen := _frozen.copy_of(storage):
+        rows, _ = frozen.gather(tf.reshape(bags.ids, [-1]))
+        kept = tf.not_equal(bags.ids, padding or 0) | (padding is None)
+        numbers = _shards.positions_or_padding(kept)
+        return _portable.pool(rows, *_shards.renumbered(bags, pooling, numbers))
     anchor = _read(storage, anchor)
     if len(storage.shards) == 1:
         with asserting(bags.checks):
@@ -42,7 +57,6 @@ def pool(storage: Storage, anchor: Any, bags: Bags, pooling: Pooling) -> tf.Tens
                 counts_occurrences=[storage.options.counts_occurrences],
                 **_native.lookup_arguments(bags, pooling),
             ).output[0]
-    padding = pooling.padding_index
     unique = ops.unique_keys(bags.ids, len(storage.shards), padding is not None, padding or 0)
     rows, _ = _gather_unique(storage, anchor, unique)
     return _native.pool(rows, *_shards.renumbered(bags, pooling, unique.numbers))
@@ -64,16 +78,16 @@ def keyed_bags(
             lambda strings: tf.cast(tf.not_equal(strings, padding), tf.int64), given
         )
         keep = is_key if keep is None else map_values(tf.multiply, is_key, keep)
-    bags = to_bags(keys, as_weights(weights, storage.options), _native)
-    return bags if keep is None else keep_only(bags, to_bags(keep, None, _native).ids > 0)
+    bags = to_bags(keys, as_weights(weights, storage.options), backend())
+    return bags if keep is None else keep_only(bags, to_bags(keep, None, backend()).ids > 0)
 
 
 def _read(storage: Storage, anchor: Any) -> tf.Tensor:
     """A lookup without an anchor has no gradient."""
     if portable_is_requested() or _private_api.is_tracing_for_xla():
         raise NotImplementedError(
-            "A DynamicTable has no form in stock ops, so it works neither under XLA nor in "
-            "portable(). Pass jit_compile=False, or look it up outside the compiled function."
+            "A living DynamicTable has no form in stock ops. Under XLA, pass jit_compile=False or "
+            "look it up outside the compiled function. To serve it, use tf_embeddingbag.export."
         )
     if anchor is None:
         return tf.zeros([0, storage.options.dim], storage.options.dtype)

@@ -87,13 +87,16 @@ class Options:
             "dtype": self.dtype.name,
         }
 
+    def distribution(self) -> tuple[str, Any]:
+        """The name of the first values' distribution, and a vector of its parameters."""
+        if isinstance(self.initializer, keras.initializers.Constant):
+            return "constant", np.array(self.initializer.value, np.float64).ravel()
+        name, *parameters = _DISTRIBUTIONS[type(self.initializer).__name__]
+        return name, np.array([getattr(self.initializer, each) for each in parameters], np.float64)
+
     def shard_attributes(self, shard: int, shards: int) -> dict[str, Any]:
         """For the op DynamicTableHandle."""
-        if isinstance(self.initializer, keras.initializers.Constant):
-            distribution, values = "constant", self.initializer.value
-        else:
-            distribution, *names = _DISTRIBUTIONS[type(self.initializer).__name__]
-            values = [getattr(self.initializer, name) for name in names]
+        distribution, values = self.distribution()
         # A shard's share of the limit is its share of the keys.
         parts, limit = parts_of(shard, shards), self.max_size or 0
         max_size = limit * parts.stop // PARTS - limit * parts.start // PARTS
@@ -106,7 +109,7 @@ class Options:
             "shard": shard,
             "num_shards": shards,
             "initializer": distribution,
-            "initializer_values": np.array(values, np.float64).ravel(),
+            "initializer_values": values,
             "seed": self.seed,
             "unseen": self.unseen,
             "max_size": max_size,

@@ -46,6 +46,10 @@ class Storage(_private_api.Trackable):
     def size(self) -> tf.Tensor:
         return tf.add_n([shard.size() for shard in self.shards])
 
+    def seed(self) -> tf.Tensor:
+        """That of the first values. Loading may have replaced the one in `options`."""
+        return ops.dynamic_table_seed(self.handles[0])
+
     def export(self, with_values: bool = True) -> list[tf.Tensor]:
         """Keys, values and scores for eviction."""
         exports = [

@@ -138,8 +138,9 @@ class DynamicTable(keras.layers.Layer):
 
     def save_own_variables(self, store: Any) -> None:
         parts = self.storage.save()
-        for name in PART_NAMES:  # Each is freed as the store grows.
-            store[name] = np.frombuffer(parts.pop(0).numpy(), np.uint8)
+        # Each is freed as the store grows. The C library returns memory from the end of its heaps.
+        for name in reversed(PART_NAMES):
+            store[name] = np.frombuffer(parts.pop().numpy(), np.uint8)
 
     def load_own_variables(self, store: Any) -> None:
         if missing := set(PART_NAMES) - set(store.keys()):

@@ -7,10 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_embeddingbag import _native
-from tf_embeddingbag._bags import Bags, from_ordering, to_bags
-from tf_embeddingbag._inputs import as_weights, with_values
-from tf_embeddingbag._pooling import Pooling, choice
+from tf_embeddingbag import _sparse_bags
+from tf_embeddingbag._bags import Bags
+from tf_embeddingbag._pooling import Pooling
 from tf_embeddingbag.compat.tfra._trainable import TrainableWrapper
 from tf_embeddingbag.compat.tfra._variable import Variable
 from tf_embeddingbag.dynamic import _lookup
@@ -48,12 +47,11 @@ def embedding_lookup_sparse(
     return_trainable: bool = False,
 ) -> Any:
     """As in `tf.nn`: pools by the first index, and ends with the last row that has an id."""
-    params = _one_variable(params)
-    keys, weights = _sparse_inputs(params, sp_ids, sp_weights)
-    ordering = _native.order_segments(keys.indices[:, 0], None)
-    bags = from_ordering(ordering, keys.values, None if weights is None else weights.values)
+    params, pooling = _one_variable(params), _sparse_bags.pooling_of(combiner, max_norm)
+    weights = _sparse_bags.flat_weights(sp_ids, sp_weights, params.storage.options)
+    bags = _sparse_bags.by_first_axis(as_keys(sp_ids, params.key_dtype), weights, _lookup.backend())
     name = f"{name or 'embedding_lookup_sparse'}/embedding_lookup"
-    return _pool(params, bags, _pooling(combiner, max_norm), name, return_trainable)
+    return _pool(params, bags, pooling, name, return_trainable)
 
 
 def safe_embedding_lookup_sparse(
@@ -67,22 +65,12 @@ def safe_embedding_lookup_sparse(
     max_norm: float | None = None,
     return_trainable: bool = False,
 ) -> Any:
-    """As in `tf.nn`, but negative ids are keys like any other.
-
-    It pools the last axis. Except under "sum", it leaves out weights that are not positive. An
-    empty bag gives the row of `default_id`, or zeros.
-    """
-    params, pooling = _one_variable(embedding_weights), _pooling(combiner, max_norm)
-    keys, weights = _sparse_inputs(params, sparse_ids, sparse_weights)
-    if weights is not None and pooling.combiner != "sum":
-        positive = weights.values > 0
-        kept_weights = tf.sparse.retain(weights, positive).values
-        keys = tf.sparse.retain(keys, positive)
-        keys.set_shape(sparse_ids.shape)
-        weights = with_values(keys, kept_weights)
-    bags = to_bags(keys, weights, _native)
-    if default_id is not None:
-        bags = _fill_empty(bags, as_dense_keys(default_id, params.key_dtype))
+    """As in `tf.nn`, but negative ids are keys like any other."""
+    params, pooling = _one_variable(embedding_weights), _sparse_bags.pooling_of(combiner, max_norm)
+    weights = _sparse_bags.flat_weights(sparse_ids, sparse_weights, params.storage.options)
+    keys = as_keys(sparse_ids, params.key_dtype)
+    default = None if default_id is None else as_dense_keys(default_id, params.key_dtype)
+    bags = _sparse_bags.safely(keys, weights, _lookup.backend(), pooling, default, prunes_ids=False)
     name = f"{name or 'safe_embedding_lookup_sparse'}/embedding_lookup_sparse/embedding_lookup"
     return _pool(params, bags, pooling, name, return_trainable)
 
@@ -106,35 +94,3 @@ def _one_variable(params: Any) -> Variable:
     if not isinstance(params, Variable):
         raise TypeError(f"params must be one Variable of compat.tfra, not {params!r}.")
     return params
-
-
-def _pooling(combiner: str, max_norm: float | None) -> Pooling:
-    return Pooling.of(choice("combiner", combiner, ("mean", "sqrtn", "sum")), max_norm=max_norm)
-
-
-def _sparse_inputs(params: Variable, ids: Any, weights: Any) -> tuple[tf.SparseTensor, Any]:
-    if not isinstance(ids, tf.SparseTensor) or not isinstance(weights, tf.SparseTensor | None):
-        raise TypeError("The ids must be a SparseTensor, and so must any weights.")
-    keys = as_keys(ids, params.key_dtype)
-    if weights is None:
-        return keys, None
-    # Weights pair with ids by their order, as in tf.nn.
-    return keys, with_values(keys, as_weights(weights.values, params.storage.options))
-
-
-def _fill_empty(bags: Bags, key: tf.Tensor) -> Bags:
-    """Puts the key into each empty bag, with a weight of 1."""
-    assert bags.row_splits is not None
-    gaps = tf.cast(tf.equal(bags.row_splits[1:], bags.row_splits[:-1]), tf.int64)
-
-    def fill(entries: tf.Tensor, filler: Any) -> tf.RaggedTensor:
-        fillers = tf.fill([tf.reduce_sum(gaps)], tf.cast(filler, entries.dtype))
-        halves = [
-            tf.RaggedTensor.from_row_splits(entries, bags.row_splits, validate=False),
-            tf.RaggedTensor.from_row_lengths(fillers, gaps, validate=False),
-        ]
-        return tf.concat(halves, axis=1)
-
-    ids = fill(bags.ids, key)
-    weights = None if bags.weights is None else fill(bags.weights, 1).values
-    return Bags(ids.values, ids.row_splits, weights, bags.checks, bags.restore)

@@ -1,0 +1,79 @@
+"""A key's first value in stock ops, mirroring kernels/dynamic/row_type.cc.
+
+It keeps to what LiteRT has too: no unsigned types, and only 32 bits in a shift or an exclusive or.
+"""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from tf_embeddingbag._inputs import accumulator_dtype
+from tf_embeddingbag.dynamic._options import Options
+
+_TRUNCATED_DRAWS = 6
+
+
+def first_values(options: Options, seed: int, keys: tf.Tensor) -> tf.Tensor:
+    """A row for each key of a vector. It is worked out in the accumulator's type."""
+    distribution, parameters = options.distribution()
+    dtype = accumulator_dtype(options.dtype)
+    if distribution == "constant":
+        row = tf.constant(np.broadcast_to(parameters, [1, options.dim]), dtype)
+        return tf.cast(tf.gather(row, tf.zeros_like(keys, tf.int32)), options.dtype)
+
+    with tf.init_scope():
+        salt = _halves(_scramble(tf.constant(seed, tf.int64))).numpy()
+    starts = _scramble(tf.bitcast(tf.bitwise.bitwise_xor(_halves(keys), salt), tf.int64))
+    steps = np.arange(1, options.dim + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    bits = _scramble(starts[:, None] + steps.view(np.int64))
+    first, second = parameters.tolist()
+    if distribution == "uniform":
+        values = (second - first) * _uniform(_halves(bits)[..., 0], dtype)
+    elif distribution == "normal":
+        values = second * _normal(bits, dtype)
+    else:
+        values = second * _truncated_normal(bits, dtype)
+    return tf.cast(first + values, options.dtype)
+
+
+def _halves(bits: tf.Tensor) -> tf.Tensor:
+    """A last axis with the low half, and then the high one."""
+    return tf.bitcast(bits, tf.int32)
+
+
+def _xor_shifted(bits: tf.Tensor, shift: int) -> tf.Tensor:
+    """bits ^ (bits >> shift), as for unsigned numbers."""
+    scale = 2 ** (32 - shift)
+    low = _halves(bits * scale)[..., 1]
+    high = tf.bitwise.right_shift(_halves(bits)[..., 1], shift) % scale
+    return tf.bitcast(tf.bitwise.bitwise_xor(_halves(bits), tf.stack([low, high], -1)), tf.int64)
+
+
+def _scramble(bits: tf.Tensor) -> tf.Tensor:
+    bits = _xor_shifted(bits, 30) * (0xBF58476D1CE4E5B9 - 2**64)
+    bits = _xor_shifted(bits, 27) * (0x94D049BB133111EB - 2**64)
+    return _xor_shifted(bits, 31)
+
+
+def _uniform(half: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    return (tf.cast(tf.cast(half, tf.int64) % 2**32, dtype) + 0.5) * 2.0**-32
+
+
+def _normal(bits: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    low, high = tf.unstack(_halves(bits), axis=-1)
+    # Near 1 the number itself would round away all that its logarithm depends on.
+    log = tf.where(
+        low < 0, tf.math.log1p(-_uniform(-1 - low, dtype)), tf.math.log(_uniform(low, dtype))
+    )
+    return tf.sqrt(-2 * log) * tf.cos(2 * math.pi * _uniform(high, dtype))
+
+
+def _truncated_normal(bits: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    draws = [bits]
+    while len(draws) < _TRUNCATED_DRAWS:
+        draws.append(_scramble(draws[-1]))
+    result = tf.zeros([], dtype)
+    for value in (_normal(draw, dtype) for draw in reversed(draws)):
+        result = tf.where(tf.abs(value) <= 2, value, result)
+    return result
