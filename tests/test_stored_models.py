@@ -3,10 +3,12 @@
 from pathlib import Path
 
 import keras
+import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
 import tf_embeddingbag as eb
+from tests.dynamic_tables import model_of, train
 
 FIXTURES = Path(__file__).parent / "fixtures/0.1"
 # The table is [[1, 2], [3, 4], [5, 6], [7, 8]], pooled by `mean` with padding_index=-1.
@@ -32,3 +34,34 @@ def test_a_saved_model_with_every_op():
     for output, gradient in zip(outputs, gradients, strict=True):
         assert_allclose(output, MEANS)
         assert_allclose(gradient, [[1 / 3] * 2] * 3 + [[1, 1]])
+
+
+# After a step of momentum on the keys 7 and 9, of which 9 still awaits its admission.
+DYNAMIC = FIXTURES / "dynamic"
+KEYS, ROWS = [7, -1, 9], [[0.9, 1.9], [3, 4], [0.004417053, 0.04704122]]
+
+
+@pytest.mark.parametrize("file", ["model.keras", "model.weights.h5", "checkpoint", "delta.npz"])
+def test_a_dynamic_table(file):
+    model = model_of(eb.DynamicEmbedding(2, "sum", admit_after=2))
+    if file == "model.keras":
+        model = keras.saving.load_model(DYNAMIC / file)
+    table = model.layers[-1].table
+    if file == "model.weights.h5":
+        model.load_weights(DYNAMIC / file)
+    elif file == "checkpoint":
+        tf.train.Checkpoint(table=table).read(str(DYNAMIC / file)).assert_consumed()
+    elif file == "delta.npz":
+        table.apply_delta(DYNAMIC / file)
+    assert_allclose(table.lookup(KEYS), ROWS, rtol=1e-6)
+    assert table.size() == 2
+
+    if file != "delta.npz":
+        train(table, eb.optimizers.SGD(0.1, momentum=0.9), [7, 9])
+        assert_allclose(table.lookup(7), [0.71, 1.71], rtol=1e-6)
+        assert table.size() == 3
+
+
+def test_a_saved_model_with_dynamic_tables_of_one_shard_and_two():
+    loaded = tf.saved_model.load(DYNAMIC / "saved_model")
+    assert_allclose(loaded.serve([[key] for key in KEYS]), [ROWS] * 2, rtol=1e-6)
