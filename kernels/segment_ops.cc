@@ -180,6 +180,61 @@ class SparseToBagsOp final : public CpuOp {
   }
 };
 
+class SortedRowSplitsOp final : public CpuOp {
+ public:
+  using CpuOp::CpuOp;
+
+ private:
+  absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const override {
+    const tf::Tensor& indices = context->input(0);
+    if (indices.dims() != 2 || indices.dim_size(1) < 1) {
+      return Invalid("indices must be [entries, rank], with rank >= 1, but has shape ",
+                     indices.shape().DebugString(), ".");
+    }
+    const auto coordinates = MatrixOf<const int64_t>(indices, indices.dim_size(1));
+    if (!cpu::FirstColumnAscends(coordinates, threads)) {
+      return Invalid(
+          "The SparseTensor's first indices must start at 0 or above and never decrease. "
+          "tf.sparse.reorder sorts them.");
+    }
+    const int64_t last = coordinates.rows > 0 ? *coordinates.Row(coordinates.rows - 1) : -1;
+    TF_RETURN_IF_ERROR(CheckCount(last, "bags"));
+    TF_ASSIGN_OR_RETURN(auto* splits, AllocateOutput(context, 0, {last + 2}));
+    cpu::SplitByFirstColumn(coordinates, last + 1, DataOf<int64_t>(*splits), threads);
+    return absl::OkStatus();
+  }
+};
+
+class ReorderEntriesOp final : public CpuOp {
+ public:
+  using CpuOp::CpuOp;
+
+ private:
+  absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const override {
+    const tf::Tensor& values = context->input(0);
+    if (values.dims() != 1 || values.shape() != context->input(1).shape()) {
+      return Invalid("values and order must be vectors of one length, but have the shapes ",
+                     values.shape().DebugString(), " and ", context->input(1).shape().DebugString(),
+                     ".");
+    }
+    const int64_t size = values.NumElements();
+    const auto* order = DataOf<const int64_t>(context->input(1));
+    if (cpu::IsInOrder(order, size, threads)) {
+      context->set_output(0, values);
+      return absl::OkStatus();
+    }
+    if (IdFilter(Pooling(), size).FindError(Ids(order), 0, size)) {
+      return Invalid("order must hold positions in [0, ", size, ").");
+    }
+    TF_ASSIGN_OR_RETURN(auto* output, AllocateOutput(context, 0, values.shape()));
+    cpu::Reorder(DataOf<const char>(values), tf::DataTypeSize(values.dtype()), order, size,
+                 DataOf<char>(*output), threads);
+    return absl::OkStatus();
+  }
+};
+
+REGISTER_KERNEL_BUILDER(Name("SortedRowSplits").Device(tf::DEVICE_CPU), SortedRowSplitsOp);
+REGISTER_KERNEL_BUILDER(Name("ReorderEntries").Device(tf::DEVICE_CPU), ReorderEntriesOp);
 REGISTER_KERNEL_BUILDER(Name("SparseSegmentCombine").Device(tf::DEVICE_CPU),
                         SparseSegmentCombineOp);
 REGISTER_KERNEL_BUILDER(Name("SegmentsToBags").Device(tf::DEVICE_CPU), SegmentsToBagsOp);

@@ -96,5 +96,29 @@ REGISTER_OP("SparseToBags")
       return absl::OkStatus();
     });
 
+// The row splits of a SparseTensor's entries by their first index, which must not decrease. The
+// last row is that of the last entry.
+REGISTER_OP("SortedRowSplits")
+    .Input("indices: int64")
+    .Output("row_splits: int64")
+    .SetShapeFn([](InferenceContext* c) {
+      c->set_output(0, c->Vector(c->UnknownDim()));
+      return absl::OkStatus();
+    });
+
+// values[order], for vectors of one length. Values that are in order already are not copied.
+REGISTER_OP("ReorderEntries")
+    .Input("values: T")
+    .Input("order: int64")
+    .Output("reordered: T")
+    .Attr("T: {int32, int64, float, double}")
+    .SetShapeFn([](InferenceContext* c) -> absl::Status {
+      ShapeHandle entries;
+      TF_RETURN_IF_ERROR(c->WithRank(c->input(0), 1, &entries));
+      TF_RETURN_IF_ERROR(c->Merge(entries, c->input(1), &entries));
+      c->set_output(0, entries);
+      return absl::OkStatus();
+    });
+
 }  // namespace
 }  // namespace tf_embeddingbag

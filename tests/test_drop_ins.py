@@ -100,6 +100,10 @@ def test_what_the_drop_ins_refuse():
         eb.safe_embedding_lookup_sparse(T, ids)
     with pytest.raises(ValueError, match=r"shards of \[2, 2\] rows here, but these have \[1, 3\]"):
         eb.embedding_lookup_sparse([T[:1], T[1:]], ids, None)
+    for first_indices in ([1, 0], [-1, 0]):
+        unsorted = tf.SparseTensor(np.transpose([first_indices, [0, 0]]), [0, 0], [2, 1])
+        with pytest.raises(tf.errors.InvalidArgumentError, match="never decrease"):
+            eb.embedding_lookup_sparse(T, unsorted, None)
     with pytest.raises(ValueError, match="combiner must be one of"):
         eb.embedding_lookup_sparse(T, ids, None, "max")
     with pytest.raises(TypeError, match="SparseTensor or a RaggedTensor"):
@@ -120,3 +124,13 @@ def test_what_addons_saved_loads(file):
     else:
         model.load_weights(path)
     assert_array_equal(model(np.array([[0, 1], [1, 3]])), [[2, 3], [5, 6]])
+
+
+@pytest.mark.parametrize("bags", [0, 9000])
+def test_a_batch_of_many_tasks_or_of_none(bags):
+    rng = np.random.default_rng(0)
+    lengths = rng.choice([0, 0, 1, 30], bags)
+    ids = tf.RaggedTensor.from_row_lengths(rng.integers(0, 4, lengths.sum()), lengths).to_sparse()
+    assert_array_equal(
+        *(module.embedding_lookup_sparse(T, ids, None, "sum") for module in (eb, tf.nn))
+    )

@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 
 import tf_embeddingbag as eb
 from tests.problems import COMBINERS, DTYPES, Problem, T, assert_close, on_path
+from tf_embeddingbag._library import ops
 
 
 @pytest.mark.parametrize("variable", [False, True])
@@ -98,3 +99,11 @@ def test_a_negative_count_at_run_time():
     combine = tf.function(lambda count: eb.sparse_segment_combine(T, [0], [0], num_segments=count))
     with pytest.raises(tf.errors.InvalidArgumentError, match="num_segments"):
         combine(tf.constant(-1))
+
+
+def test_reordering_checks_its_order():
+    assert ops.reorder_entries([5.0, 6.0, 7.0], [2, 0, 1]).numpy().tolist() == [7, 5, 6]
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"positions in \[0, 2\)"):
+        ops.reorder_entries([5, 6], [0, 2])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="one length"):
+        ops.reorder_entries([5, 6], [0])

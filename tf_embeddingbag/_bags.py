@@ -16,6 +16,8 @@ class Ordering(NamedTuple):
     row_splits: tf.Tensor
     order: tf.Tensor
     checks: tuple[Check, ...] = ()
+    # A faster `tf.gather(vector, order)`, if the backend has one.
+    reorder: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] | None = None
 
 
 class SparseOrderer(Protocol):
@@ -56,9 +58,9 @@ def to_bags(ids: AnyTensor, weights: AnyTensor | None, orderer: SparseOrderer) -
 
 def from_ordering(ordering: Ordering, ids: tf.Tensor, weights: tf.Tensor | None) -> Bags:
     """Puts the vectors `ids` and `weights` into bags."""
-    ids, checks = _reorder(ids, ordering.order, "indices")
+    ids, checks = _reorder(ids, ordering, "indices")
     if weights is not None:
-        weights, weight_checks = _reorder(weights, ordering.order, "weights")
+        weights, weight_checks = _reorder(weights, ordering, "weights")
         checks += weight_checks
     return Bags(ids, ordering.row_splits, weights, ordering.checks + checks)
 
@@ -139,7 +141,7 @@ def _from_sparse(
         bags = from_ordering(ordering, ids.values, None if weights is None else weights.values)
     else:
         bags = from_ordering(ordering, ids.values, None)
-        values, checks = _match_weights(ids, ordering.order, weights, orderer)
+        values, checks = _match_weights(ids, ordering, weights, orderer)
         bags = dataclasses.replace(bags, weights=values, checks=bags.checks + checks)
 
     def restore(pooled: tf.Tensor) -> tf.Tensor:
@@ -154,10 +156,10 @@ def _from_sparse(
 
 
 def _match_weights(
-    ids: tf.SparseTensor, order: tf.Tensor, weights: tf.SparseTensor, orderer: SparseOrderer
+    ids: tf.SparseTensor, ordering: Ordering, weights: tf.SparseTensor, orderer: SparseOrderer
 ) -> tuple[tf.Tensor, tuple[Check, ...]]:
     """Pairs weights with ids by their coordinates, since each may be stored in any order."""
-    message = "weights must have entries at the same coordinates as indices."
+    message, order = "weights must have entries at the same coordinates as indices.", ordering.order
     if not ids.values.shape.is_compatible_with(weights.values.shape):
         raise ValueError(message)
 
@@ -170,13 +172,17 @@ def _match_weights(
         lambda: (order, tf.constant(True)),
         order_separately,
     )
-    values, checks = _reorder(weights.values, matched, "weights")
+    values, checks = _reorder(weights.values, ordering._replace(order=matched), "weights")
     return values, (Check(holds, [message]), *checks)
 
 
-def _reorder(vector: tf.Tensor, order: tf.Tensor, name: str) -> tuple[tf.Tensor, tuple[Check, ...]]:
-    checks = same_shape(vector, order, f"{name} must have an element for each entry.")
-    with asserting(checks):  # Before tf.gather can fail in its own words.
+def _reorder(
+    vector: tf.Tensor, ordering: Ordering, name: str
+) -> tuple[tf.Tensor, tuple[Check, ...]]:
+    checks = same_shape(vector, ordering.order, f"{name} must have an element for each entry.")
+    with asserting(checks):  # Before the op can fail in its own words.
+        if ordering.reorder is not None:
+            return ordering.reorder(vector, ordering.order), checks
         if vector.dtype.is_floating:
             vector = with_dense_gradient(vector)
-        return tf.gather(vector, order), checks
+        return tf.gather(vector, ordering.order), checks

@@ -68,7 +68,7 @@ def safe_embedding_lookup_sparse(
         table = _table_of(embedding_weights)
         weights = _sparse_bags.flat_weights(sparse_ids, sparse_weights, table)
         default = None if default_id is None else table.as_ids(default_id)
-        bags = _sparse_bags.safely(
+        bags, pooling = _sparse_bags.safely(
             table.as_ids(sparse_ids),
             weights,
             table.backend,

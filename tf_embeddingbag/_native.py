@@ -50,12 +50,13 @@ def combine_segments(
 
 
 def order_sparse(indices: tf.Tensor, dense_shape: tf.Tensor) -> Ordering:
-    return Ordering(*ops.sparse_to_bags(indices, dense_shape))
+    return Ordering(*ops.sparse_to_bags(indices, dense_shape), reorder=ops.reorder_entries)
 
 
 def order_segments(segment_ids: tf.Tensor, num_segments: tf.Tensor | None) -> Ordering:
     return Ordering(
-        *ops.segments_to_bags(segment_ids, -1 if num_segments is None else num_segments)
+        *ops.segments_to_bags(segment_ids, -1 if num_segments is None else num_segments),
+        reorder=ops.reorder_entries,
     )
 
 
@@ -137,6 +138,12 @@ def _segment_gradient(op: tf.Operation, upstream: tf.Tensor, _: tf.Tensor) -> li
     return [result.params_grad[0] if wants_data else None, None, None, weights_gradient, None]
 
 
+def _reorder_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[Any]:
+    order = op.inputs[1]
+    return [tf.math.unsorted_segment_sum(upstream, order, tf.size(order)), None]
+
+
+tf.RegisterGradient("ReorderEntries")(_reorder_gradient)
 tf.RegisterGradient("EmbeddingBag")(_lookup_gradient)
 tf.RegisterGradient("ResourceEmbeddingBag")(_lookup_gradient)
 tf.RegisterGradient("SparseSegmentCombine")(_segment_gradient)

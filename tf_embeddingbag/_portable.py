@@ -71,9 +71,9 @@ def pool(table: Table, bags: Bags, pooling: Pooling) -> tf.Tensor:
 
     with asserting(checks + id_checks):
         # From here on, whatever belongs to an entry has an axis for columns.
-        kept, bad = kept[..., None], bad[..., None]
+        kept, bad = tf.expand_dims(kept, -1), tf.expand_dims(bad, -1)
         weights = tf.ones_like(ids, dtype) if bags.weights is None else bags.weights
-        weights = _only(kept, weights[..., None])
+        weights = _only(kept, tf.expand_dims(weights, -1))
         divisor = None
         if pooling.combiner in ("mean", "sqrtn"):
             total = layout.sum(weights if pooling.combiner == "mean" else tf.square(weights))
@@ -82,7 +82,7 @@ def pool(table: Table, bags: Bags, pooling: Pooling) -> tf.Tensor:
             total = tf.where(is_zero, tf.ones_like(total), total)
             divisor = total if pooling.combiner == "mean" else tf.sqrt(total)
 
-        rows = _only(kept, _gather(table, ids, kept[..., 0]))
+        rows = _only(kept, _gather(table, ids, tf.squeeze(kept, -1)))
         if pooling.max_norm is not None:
             rows = _clip(rows, pooling.max_norm)
         if pooling.combiner == "max":

@@ -1,16 +1,21 @@
 """Puts sparse and ragged ids into bags by the rules of `tf.nn`, quirks included."""
 
 import dataclasses
+import functools
 from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+from tf_embeddingbag import _native
 from tf_embeddingbag._backend import Backend
 from tf_embeddingbag._bags import Bags, from_ordering, keep_only, to_bags
 from tf_embeddingbag._inputs import Typed, as_weights, map_values
+from tf_embeddingbag._library import ops
 from tf_embeddingbag._pooling import Pooling, choice
 
 SparseIds: TypeAlias = tf.SparseTensor | tf.RaggedTensor
+
+tf.no_gradient("SortedRowSplits")
 
 
 def pooling_of(combiner: str | None, max_norm: Any) -> Pooling:
@@ -36,6 +41,8 @@ def flat_weights(ids: Any, weights: Any, table: Typed) -> tf.Tensor | None:
 def by_first_axis(ids: SparseIds, weights: tf.Tensor | None, backend: Backend) -> Bags:
     """The last bag is the last that has an id."""
     if isinstance(ids, tf.SparseTensor):
+        if backend is _native:
+            return Bags(ids.values, ops.sorted_row_splits(ids.indices), weights)
         return from_ordering(backend.order_segments(ids.indices[:, 0], None), ids.values, weights)
     ids = ids.merge_dims(1, -1)
     splits = tf.cast(ids.row_splits, tf.int64)
@@ -52,16 +59,19 @@ def safely(
     pooling: Pooling,
     default_id: tf.Tensor | None,
     prunes_ids: bool,
-) -> Bags:
+) -> tuple[Bags, Pooling]:
     """Pools the last axis, without negative ids, and but for "sum" without weights up to 0."""
     bags = to_bags(ids, None if weights is None else map_values(lambda _: weights, ids), backend)
     conditions = [bags.ids >= 0] if prunes_ids else []
     if bags.weights is not None and pooling.combiner != "sum":
         conditions.append(bags.weights > 0)
-    if conditions or default_id is not None:
-        keep = tf.reduce_all(conditions, axis=0) if conditions else tf.ones_like(bags.ids, tf.bool)
-        bags = keep_only(bags, keep)
-    return bags if default_id is None else _fill_empty(bags, default_id)
+    keep = functools.reduce(tf.logical_and, conditions, tf.ones_like(bags.ids, tf.bool))
+    if default_id is not None:
+        return _fill_empty(keep_only(bags, keep), default_id), pooling
+    if prunes_ids:  # Then -1 is free to be padding, which is cheaper than dropping entries.
+        padded = tf.where(keep, bags.ids, tf.constant(-1, bags.ids.dtype))
+        return dataclasses.replace(bags, ids=padded), dataclasses.replace(pooling, padding_index=-1)
+    return keep_only(bags, keep) if conditions else bags, pooling
 
 
 def _fill_empty(bags: Bags, default_id: tf.Tensor) -> Bags:

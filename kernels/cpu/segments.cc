@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 
 #include "kernels/core/views.h"
@@ -12,6 +13,8 @@
 
 namespace tf_embeddingbag::cpu {
 namespace {
+
+constexpr int64_t kEntriesPerTask = 16384;
 
 struct PositionSource {
   Segments segments;
@@ -71,7 +74,6 @@ void Segments::WriteOrder(int64_t* order, const Threads& threads) const {
 
 std::optional<int64_t> NumberBags(Matrix<const int64_t> coordinates, const int64_t* shape,
                                   int32_t* bags, const Threads& threads) {
-  constexpr int64_t kEntriesPerTask = 16384;
   std::atomic<bool> valid = true;
   threads.RunRanges(coordinates.rows, kEntriesPerTask, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
@@ -94,6 +96,53 @@ void OrderByLastAxis(Matrix<const int64_t> coordinates, Splits splits, int64_t* 
       int64_t* first = order + splits[bag];
       int64_t* last = order + splits[bag + 1];
       if (!std::is_sorted(first, last, is_before)) std::stable_sort(first, last, is_before);
+    }
+  });
+}
+
+bool FirstColumnAscends(Matrix<const int64_t> coordinates, const Threads& threads) {
+  std::atomic<bool> ascends = coordinates.rows == 0 || *coordinates.Row(0) >= 0;
+  threads.RunRanges(coordinates.rows, kEntriesPerTask,
+                    [&, coordinates](int64_t begin, int64_t end) {
+                      bool descends = false;
+                      for (int64_t i = std::max<int64_t>(begin, 1); i < end; ++i) {
+                        descends |= *coordinates.Row(i) < *coordinates.Row(i - 1);
+                      }
+                      if (descends) ascends = false;
+                    });
+  return ascends;
+}
+
+void SplitByFirstColumn(Matrix<const int64_t> coordinates, int64_t count, int64_t* row_splits,
+                        const Threads& threads) {
+  threads.RunRanges(coordinates.rows, kEntriesPerTask, [=](int64_t begin, int64_t end) {
+    int64_t row = begin > 0 ? *coordinates.Row(begin - 1) + 1 : 0;
+    for (int64_t i = begin; i < end; ++i) {
+      for (const int64_t own = *coordinates.Row(i); row <= own; ++row) row_splits[row] = i;
+    }
+  });
+  row_splits[count] = coordinates.rows;
+}
+
+bool IsInOrder(const int64_t* order, int64_t size, const Threads& threads) {
+  std::atomic<bool> in_order = true;
+  threads.RunRanges(size, kEntriesPerTask, [&, order](int64_t begin, int64_t end) {
+    int64_t differences = 0;
+    for (int64_t i = begin; i < end; ++i) differences |= order[i] ^ i;
+    if (differences != 0) in_order = false;
+  });
+  return in_order;
+}
+
+void Reorder(const char* values, int element_bytes, const int64_t* order, int64_t size,
+             char* reordered, const Threads& threads) {
+  threads.RunRanges(size, kEntriesPerTask, [=](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      if (element_bytes == 4) {
+        std::memcpy(reordered + 4 * i, values + 4 * order[i], 4);
+      } else {
+        std::memcpy(reordered + 8 * i, values + 8 * order[i], 8);
+      }
     }
   });
 }

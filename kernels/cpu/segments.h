@@ -72,6 +72,20 @@ std::optional<int64_t> NumberBags(Matrix<const int64_t> coordinates, const int64
 void OrderByLastAxis(Matrix<const int64_t> coordinates, Splits splits, int64_t* order,
                      const Threads& threads);
 
+// Whether the first coordinates are not negative, and never decrease.
+bool FirstColumnAscends(Matrix<const int64_t> coordinates, const Threads& threads);
+
+// For such coordinates, all below `count`, writes the count + 1 row splits.
+void SplitByFirstColumn(Matrix<const int64_t> coordinates, int64_t count, int64_t* row_splits,
+                        const Threads& threads);
+
+// Whether `order` counts up from 0.
+bool IsInOrder(const int64_t* order, int64_t size, const Threads& threads);
+
+// Writes values[order[i]] for each i. An element has 4 or 8 bytes.
+void Reorder(const char* values, int element_bytes, const int64_t* order, int64_t size,
+             char* reordered, const Threads& threads);
+
 }  // namespace tf_embeddingbag::cpu
 
 #endif  // KERNELS_CPU_SEGMENTS_H_

@@ -70,7 +70,9 @@ def safe_embedding_lookup_sparse(
     weights = _sparse_bags.flat_weights(sparse_ids, sparse_weights, params.storage.options)
     keys = as_keys(sparse_ids, params.key_dtype)
     default = None if default_id is None else as_dense_keys(default_id, params.key_dtype)
-    bags = _sparse_bags.safely(keys, weights, _lookup.backend(), pooling, default, prunes_ids=False)
+    bags, pooling = _sparse_bags.safely(
+        keys, weights, _lookup.backend(), pooling, default, prunes_ids=False
+    )
     name = f"{name or 'safe_embedding_lookup_sparse'}/embedding_lookup_sparse/embedding_lookup"
     return _pool(params, bags, pooling, name, return_trainable)
 
