@@ -51,8 +51,8 @@ def measure() -> str:
     table_bytes = _settled_bytes() - empty
     lines = [
         f"{int(layer.table.size()):,} keys of width {WIDTH}, with Adagrad's slot and a size limit, "
-        f"take {table_bytes / 1e6:,.0f} MB: {table_bytes / KEYS - 8 * WIDTH:.1f} bytes a key beyond "
-        f"values and slots. A step that adds {BATCH_SIZE:,} keys takes "
+        f"take {table_bytes / 1e6:,.0f} MB: {table_bytes / KEYS - 8 * WIDTH:.1f} bytes a key "
+        f"beyond values and slots. A step that adds {BATCH_SIZE:,} keys takes "
         f"{1e3 * np.median(steps[:-10]):.0f} ms (at most {1e3 * max(steps[:-10]):.0f}), and "
         f"{1e3 * np.mean(steps[-10:]):.0f} ms once it evicts as many.",
         "",

@@ -240,3 +240,16 @@ def test_removals_that_nobody_collects_do_not_pile_up():
     table.upsert(np.arange(200_000), np.zeros([200_000, 1]))
     delta = table.export_delta()
     assert (delta.follows, len(delta.keys), len(delta.removed_keys)) == (None, 10, 0)
+
+
+def test_a_copy_that_was_cleared_needs_a_whole_delta():
+    table, serving = make_table(), make_table()
+    serving.apply_delta(table.export_delta())
+    serving.clear()
+    with pytest.raises(ValueError, match="full=True"):
+        serving.apply_delta(table.export_delta())
+
+
+def test_a_legacy_h5_file_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="cannot hold the dynamic table"):
+        model_of(eb.DynamicEmbedding(2)).save(tmp_path / "model.h5")

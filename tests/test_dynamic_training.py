@@ -191,3 +191,23 @@ def test_readers_see_whole_rows_while_the_table_trains_grows_and_evicts():
         for task in [training, pool.submit(read), pool.submit(read)]:
             task.result()
     assert table.size() == 30_000
+
+
+def test_a_frozen_layer_freezes_the_table_that_it_is_given():
+    assert not model_of(
+        eb.DynamicEmbedding(table=make_table(), trainable=False)
+    ).trainable_variables
+
+
+@pytest.mark.parametrize("wrap", [lambda optimizer: optimizer, eb.optimizers.LossScaleOptimizer])
+def test_a_table_in_several_pairs_gets_each_gradient_once(wrap):
+    table, optimizer = make_table(1), wrap(eb.optimizers.SGD(1.0, global_clipnorm=1))
+    gradients = []
+    for keys in ([1] * 3, [2] * 4):
+        with tf.GradientTape() as tape:
+            output = optimizer.scale_loss(
+                eb.embedding_bag(keys[:1], table) + eb.embedding_bag(keys[1:], table)
+            )
+        gradients += tape.gradient(output, [table.anchor] * len(keys))
+    optimizer.apply(gradients, [table.anchor] * len(gradients))
+    assert contents(table) == {1: [pytest.approx(-0.6)], 2: [pytest.approx(-0.8)]}

@@ -18,7 +18,8 @@ import json, sys, tensorflow as tf
 for line in open(sys.argv[1]):
     path, request = json.loads(line)
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        signature = tf.compat.v1.saved_model.load(session, ["serve"], path).signature_def["serving_default"]
+        graph = tf.compat.v1.saved_model.load(session, ["serve"], path)
+        signature = graph.signature_def["serving_default"]
         feeds = {signature.inputs[name].name: value for name, value in request.items()}
         outputs = session.run({name: info.name for name, info in signature.outputs.items()}, feeds)
     print(json.dumps({name: value.tolist() for name, value in outputs.items()}))
@@ -168,10 +169,20 @@ def test_no_table_ends_up_in_the_graph(tmp_path):
     assert (tmp_path / "saved_model.pb").stat().st_size < 400_000
 
 
-def test_a_function_that_was_traced_earlier_is_refused(tmp_path):
-    table = tf.Variable(T)
-    lookup = tf.function(lambda ids: eb.embedding_bag(ids, table), [tf.TensorSpec(None, tf.int64)])
-    assert_array_equal(lookup([[0, 1]]), [[4, 6]])
-    model = model_of(keras.layers.Lambda(lookup, output_shape=(2,)))
-    with pytest.raises(ValueError, match=r"ResourceEmbeddingBag.*traced earlier"):
+def test_functions_within_a_model_are_traced_for_the_export_alone(tmp_path):
+    table = make_table()
+    lookup = tf.function(
+        lambda keys: eb.embedding_bag(keys, table), [tf.TensorSpec(None, tf.int64)]
+    )
+    model = model_of(keras.layers.Lambda(lookup, output_shape=(2,)), name="User ID-1")
+    for row in T:
+        table.upsert([1], [row])
+        eb.export(model, tmp_path)
+        loaded = tf.saved_model.load(tmp_path)
+        answer = loaded.signatures["serving_default"](User_ID_1=tf.constant([[1]], tf.int64))
+        assert_array_equal([answer["output_0"], lookup([[1]])], [[row]] * 2)
+
+    concrete = lookup.get_concrete_function()
+    model = model_of(keras.layers.Lambda(lambda keys: concrete(keys), output_shape=(2,)))
+    with pytest.raises(ValueError, match=r"DynamicEmbeddingBag.*traced earlier"):
         eb.export(model, tmp_path)

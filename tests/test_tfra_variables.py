@@ -174,3 +174,75 @@ def test_the_keras_layer_trains_saves_and_restricts(tmp_path):
     assert contents(loaded.params) == {-5: [-1, -1], 6: [0, 0]}
     loaded.params.restrict(1)
     assert set(contents(loaded.params)) == {-5}
+
+
+def test_a_keras_model_trains_and_saves_a_variable_that_it_holds(tmp_path):
+    class Model(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.params = de.Variable(name="scope/held", restrict_policy=de.FrequencyRestrictPolicy)
+
+        def call(self, keys):
+            return de.embedding_lookup(self.params, keys)
+
+    model, fresh = Model(), Model()
+    model.compile(eb.optimizers.SGD(1.0), summed)
+    model.fit(np.array([4, 4, 5]), np.zeros([3, 1]), verbose=0)
+    model.save_weights(tmp_path / "model.weights.h5")
+    fresh(np.array([1]))
+    fresh.load_weights(tmp_path / "model.weights.h5")
+    fresh.params.restrict(1)
+    assert contents(fresh.params) == {4: [-2]}
+
+
+def test_a_module_with_a_variable_is_saved(tmp_path):
+    module = tf.Module()
+    module.lookup = tf.function(
+        lambda keys: de.embedding_lookup(module.words, keys), [tf.TensorSpec(None, tf.string)]
+    )
+    module.words = de.Variable(tf.string)
+    module.words.upsert(["a"], [[3]])
+    module.words.save_to_file_system(tmp_path / "files")
+    module.words.clear()
+    module.words.load_from_file_system(tmp_path / "files")
+    tf.saved_model.save(module, tmp_path)
+    loaded = tf.saved_model.load(tmp_path)
+    assert_array_equal(loaded.lookup(["a", "b"]), [[3], [0]])
+
+
+def test_tf1_savers_and_saved_models(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        variable, keys = de.get_variable("table"), v1.placeholder(tf.int64, [None], "keys")
+        rows = tf.identity(de.embedding_lookup(variable, keys), "rows")
+        session.run(variable.upsert([1], [[3]]))
+        saver = v1.train.Saver([variable])
+        path = saver.save(session, str(tmp_path / "listed"))
+        session.run(variable.clear())
+        saver.restore(session, path)
+        v1.saved_model.simple_save(session, str(tmp_path / "model"), {"keys": keys}, {"rows": rows})
+    with tf.Graph().as_default(), v1.Session() as session:
+        v1.saved_model.load(session, ["serve"], str(tmp_path / "model"))
+        assert_array_equal(session.run("rows:0", {"keys:0": [1, 2]}), [[3], [0]])
+
+
+def test_the_seed_of_a_graph_fixes_first_values():
+    def first_values(seed):
+        with tf.Graph().as_default(), v1.Session() as session:
+            v1.set_random_seed(seed)
+            return session.run(de.Variable(initializer=tf.random_normal_initializer()).lookup(1))
+
+    assert first_values(1) == first_values(1) != first_values(2)
+
+
+def test_autograph_leaves_the_package_alone(monkeypatch):
+    monkeypatch.setenv("AUTOGRAPH_STRICT_CONVERSION", "1")
+
+    @tf.function
+    def use(keys):
+        with v1.variable_scope("", reuse=v1.AUTO_REUSE):
+            variable = de.get_variable("made_in_a_function")
+        variable.upsert(keys, [[1.0]])
+        variable.table.upsert([], [])
+        return eb.embedding_bag(keys, variable.table) + de.embedding_lookup(variable, keys)
+
+    assert use(tf.constant([5], tf.int64)) == 2

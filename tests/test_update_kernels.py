@@ -1,4 +1,4 @@
-"""The update kernels against a lazy reference. test_machines.py repeats this on every SIMD target."""
+"""The update kernels against a lazy reference. test_machines.py runs this on each SIMD target."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tf_embeddingbag as eb
 from tests.lazy_reference import CONFIGS, LazyReference, make, slices
 from tests.problems import assert_close, dense, on_path
+
+
+@pytest.fixture
+def path():
+    """test_optimizers.py calls these tests with the other paths."""
+    return "native"
+
 
 sixteen_bits = pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16], ids=lambda d: d.name)
 
@@ -57,7 +64,7 @@ def test_plain_sgd_applies_duplicates_in_order():
 
 @sixteen_bits
 @pytest.mark.parametrize("name", CONFIGS)
-def test_a_16_bit_table_lands_next_to_the_exact_result(name, dtype, path="native"):
+def test_a_16_bit_table_lands_next_to_the_exact_result(name, dtype, path):
     rng = np.random.default_rng(3)
     table = tf.Variable(rng.normal(size=[9, 301]).astype(dtype.as_numpy_dtype))
     optimizer, reference = make(name), LazyReference(name, table.numpy())
@@ -86,7 +93,7 @@ def drift(dtype, path, seed=0, start=1.0, step=1e-5):
 
 @sixteen_bits
 @pytest.mark.parametrize("start", [1.0, -1.0])
-def test_small_updates_are_not_lost(dtype, start, path="native"):
+def test_small_updates_are_not_lost(dtype, start, path):
     table = drift(dtype, path, start=start)
     assert_allclose(start - table.mean(), 50e-5, rtol=0.1)
     assert table.std(axis=0).min() > 0 or dtype == tf.bfloat16  # Rows get different noise.
@@ -96,7 +103,7 @@ def test_small_updates_are_not_lost(dtype, start, path="native"):
 
 
 @sixteen_bits
-def test_a_zero_update_changes_no_16_bit_value(dtype, path="native"):
+def test_a_zero_update_changes_no_16_bit_value(dtype, path):
     values = np.arange(2**16, dtype=np.uint16).view(dtype.as_numpy_dtype).reshape(-1, 64)
     table, optimizer = tf.Variable(values), make("sgd")
     optimizer.build([table])

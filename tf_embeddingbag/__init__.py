@@ -1,6 +1,8 @@
 """A fast EmbeddingBag for TensorFlow and Keras 3."""
 
-from tf_embeddingbag import compat, layers, optimizers
+import sys
+
+from tf_embeddingbag import _private_api, compat, layers, optimizers
 from tf_embeddingbag._backend import portable
 from tf_embeddingbag._coo import CooTensor
 from tf_embeddingbag._drop_ins import embedding_lookup_sparse, safe_embedding_lookup_sparse
@@ -35,3 +37,5 @@ __all__ = [
     "sparse_segment_combine",
     "sparse_sum",
 ]
+
+_private_api.hide_from_autograph(sys.modules[__name__])

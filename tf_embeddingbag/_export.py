@@ -40,28 +40,28 @@ def export(
     else:
         specs = list(input_signature)
         names = _signatures.names_in(specs, "input")
-    leaves = tf.nest.flatten(specs)
+    named_specs = _signatures.flatten(names, tf.nest.flatten(specs))
 
-    root = tf.Module()
-    root.serve = tf.function(lambda *inputs: model(*inputs, training=False), specs, autograph=False)
+    def serve(*inputs: Any) -> Any:
+        with _private_api.tracing_anew():
+            return model(*inputs, training=False)
 
     @tf.function(autograph=False)
-    def serving_default(**tensors: tf.Tensor) -> dict[str, tf.Tensor]:
-        inputs = [_signatures.assemble(*pair, tensors) for pair in zip(names, leaves, strict=True)]
-        outputs = root.serve(*tf.nest.pack_sequence_as(specs, inputs))
+    def serving_default(*flat: tf.Tensor) -> dict[str, tf.Tensor]:
+        outputs = root.serve(*tf.nest.pack_sequence_as(specs, flat, expand_composites=True))
         return _signatures.flatten(
             _signatures.names_in(outputs, "output"), tf.nest.flatten(outputs)
         )
 
-    named_specs = {
-        name: tf.TensorSpec(spec.shape, spec.dtype, name)
-        for name, spec in _signatures.flatten(names, leaves).items()
-    }
+    root = tf.Module()
+    root.serve = tf.function(serve, specs, autograph=False)
     with contextlib.ExitStack() as scopes:
         if portable:
             scopes.enter_context(_backend.portable())
             scopes.enter_context(freezing())
-        signature = serving_default.get_concrete_function(**named_specs)
+        signature = serving_default.get_concrete_function(
+            *(tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in named_specs.items())
+        )
         if portable:
             _check_stock_ops(signature.graph)
         # Not the model itself, which would bring its optimizer and its tables' own ops.
@@ -77,5 +77,5 @@ def _check_stock_ops(graph: tf.Graph) -> None:
     if ours := {name for name in used if inspect.isfunction(getattr(ops, name, None))}:
         raise ValueError(
             f"The model uses {', '.join(sorted(ours))}, which a stock server lacks. Either it "
-            "changes or counts a dynamic table, or it calls a tf.function that was traced earlier."
+            "changes or counts a dynamic table, or it calls a concrete function that was traced earlier."
         )

@@ -1,11 +1,13 @@
 """Everything that the package takes from the private parts of TensorFlow and Keras."""
 
+import contextlib
 import functools
 import inspect
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
-from keras.src.backend.common import AutocastScope
+from keras.src.backend.common import AutocastScope, global_state
 from tensorflow.python.checkpoint.tensor_callable import Callable as LazyTensor
 from tensorflow.python.distribute.sharded_variable import ShardedVariable
 from tensorflow.python.distribute.values_util import get_current_replica_id_as_int
@@ -18,6 +20,7 @@ from tensorflow.python.ops.resource_variable_ops import (
     variable_accessed,
 )
 from tensorflow.python.ops.variables import PartitionedVariable
+from tensorflow.python.saved_model import save_context
 from tensorflow.python.trackable.base import Trackable
 from tensorflow.python.training.saving.saveable_object import SaveableObject, SaveSpec
 
@@ -40,6 +43,21 @@ __all__ = [
 
 def is_tracing_for_xla() -> bool:
     return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def is_saving_legacy_h5() -> bool:
+    return bool(global_state.get_global_attribute("use_legacy_config", False))
+
+
+def hide_from_autograph(module: Any) -> None:
+    """AutoGraph would rewrite all that a user's `tf.function` calls, and warn where it cannot."""
+    for public in (getattr(module, name) for name in module.__all__):
+        if inspect.ismodule(public):
+            hide_from_autograph(public)
+        methods = (m for kind in getattr(public, "__mro__", ()) for m in vars(kind).values())
+        for function in filter(inspect.isfunction, (public, *methods)):
+            if function.__module__.startswith(__package__):
+                function.autograph_info__ = None  # type: ignore[attr-defined]
 
 
 def variable_shape(handle: tf.Tensor) -> tf.Tensor:
@@ -90,6 +108,29 @@ def copy_weight_decay_exclusions(source: Any, target: Any) -> None:
             setattr(target, name, getattr(source, name))
 
 
+class _UniquePolicy:
+    """Acts as the default variable policy, but equals no other."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(tf.saved_model.experimental.VariablePolicy.NONE, name)
+
+
+@contextlib.contextmanager
+def tracing_anew() -> Iterator[None]:
+    """A `tf.function` called here uses no earlier trace, and no later call uses the one it makes.
+
+    The policy of the current save is part of the key under which traces are kept.
+    """
+    options, state = tf.saved_model.SaveOptions(), save_context._save_context
+    options.experimental_variable_policy = _UniquePolicy()
+    before = state._in_save_context, state._options
+    state.enter_save_context(options)
+    try:
+        yield
+    finally:
+        state._in_save_context, state._options = before
+
+
 def resources_captured_by(function: Any) -> list[Any]:
     """The objects behind the tables and asset paths that a concrete function uses."""
     owners = (getattr(tensor, "_parent_trackable", None) for tensor in function.captured_inputs)
@@ -129,9 +170,11 @@ def temporary_variable(value: tf.Tensor) -> tuple[tf.Variable, tf.Operation | No
 
 
 def graph_registry(name: str) -> dict[str, Any]:
-    """A dict that lasts as long as the outermost graph. A tuple for a key keeps it out of exports."""
-    with tf.init_scope():
-        holder = tf.compat.v1.get_collection_ref((name,))
+    """A dict that lives with the outermost graph. A tuple for a key keeps it out of exports."""
+    graph = tf.compat.v1.get_default_graph()
+    while graph.building_function:
+        graph = graph.outer_graph
+    holder = graph.get_collection_ref((name,))
     if not holder:
         holder.append({})
     registry: dict[str, Any] = holder[0]

@@ -86,4 +86,4 @@ def renumbered(bags: Bags, pooling: Pooling, numbers: tf.Tensor) -> tuple[Bags, 
 
 
 def _is_matrix(value: Any) -> bool:
-    return tf.is_tensor(value) and tf.TensorShape(value.shape).rank == 2
+    return bool(tf.is_tensor(value) and tf.TensorShape(value.shape).rank == 2)

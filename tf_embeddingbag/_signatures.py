@@ -1,5 +1,6 @@
 """A model's inputs and outputs as the dense, named tensors of a serving signature."""
 
+import re
 from typing import Any
 
 import keras
@@ -10,8 +11,8 @@ def input_signature_of(model: Any) -> tuple[list[Any], list[str]]:
     """The specs for the one argument of a model that was built on inputs, and their names."""
     if not getattr(model, "inputs", None):
         raise ValueError(
-            f"{model.name} was not built on a keras.Input, so pass input_signature: a list with the "
-            "specs for each argument that it is called with."
+            f"{model.name} was not built on a keras.Input, so pass input_signature: a list with "
+            "the specs for each argument that it is called with."
         )
     inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
     return [tf.nest.map_structure(_spec_of, inputs)], names_in(inputs, "input")
@@ -27,7 +28,7 @@ def names_in(structure: Any, fallback: str) -> list[str]:
         else:
             own = leaf.name if isinstance(leaf, (keras.KerasTensor, tf.TensorSpec)) else None
             names.append(own or f"{fallback}_{i}")
-    return names
+    return [re.sub(r"\W", "_", name, flags=re.ASCII) for name in names]
 
 
 def flatten(names: list[str], leaves: list[Any]) -> dict[str, Any]:
@@ -40,11 +41,6 @@ def flatten(names: list[str], leaves: list[Any]) -> dict[str, Any]:
     if len(dict(pairs)) < len(pairs):
         raise ValueError(f"These names are not all different: {[name for name, _ in pairs]}.")
     return dict(pairs)
-
-
-def assemble(name: str, spec: tf.TypeSpec, tensors: dict[str, tf.Tensor]) -> Any:
-    parts = [tensors[part] for part in _part_names(name, spec)]
-    return tf.nest.pack_sequence_as(spec, parts, expand_composites=True)
 
 
 def _part_names(name: str, leaf: Any) -> list[str]:

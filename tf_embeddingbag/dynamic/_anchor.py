@@ -2,6 +2,7 @@
 
 import warnings
 import weakref
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import keras
@@ -85,6 +86,16 @@ def _snapshot(empty: Any, parts: list[bytes] | None) -> Snapshot:
 def anchor_or_same(variable: Any) -> Any:
     reference = getattr(variable, "_dynamic_anchor", None)
     return variable if reference is None else reference()
+
+
+def without_repeats(pairs: Iterable[Any]) -> list[Any]:
+    """A tape that is asked twice for a table, once for each lookup, gives its whole gradient twice."""
+    kept = {}
+    for i, (gradient, variable) in enumerate(pairs):
+        anchor = anchor_or_same(variable)
+        is_sparse = isinstance(anchor, Anchor) and isinstance(gradient, tf.IndexedSlices)
+        kept[(id(anchor), id(gradient.values)) if is_sparse else i] = (gradient, variable)
+    return list(kept.values())
 
 
 def _check_calling_optimizer() -> None:

@@ -13,6 +13,8 @@ def upsert(storage: Storage, keys: Any, values: Any) -> tf.Operation | None:
     options = storage.options
     keys = as_dense_keys(keys, options.key_dtype)
     values = tf.cast(tf.convert_to_tensor(values, dtype_hint=options.dtype), options.dtype)
+    if keys.shape == values.shape == [0]:
+        values = tf.reshape(values, [0, options.dim])
     message = "values must have a row for each key."
     if not values.shape.is_compatible_with(shape := keys.shape.concatenate([options.dim])):
         raise ValueError(f"{message} Expected shape {shape}, but found {values.shape}.")

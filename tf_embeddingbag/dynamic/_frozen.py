@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
+from tf_embeddingbag._private_api import ResourceVariable
 from tf_embeddingbag.dynamic._first_values import first_values
 from tf_embeddingbag.dynamic._storage import Storage
 
@@ -22,9 +23,12 @@ class Frozen:
             if self._size == 0:  # A gather needs a row.
                 keys, values = tf.zeros([1], tf.int64), tf.zeros([1, options.dim], options.dtype)
                 order = np.zeros([1], np.int64)
-            # Variables, because a graph with its constants cannot pass 2 GB.
-            self._keys = tf.Variable(tf.gather(keys, order), trainable=False, name="keys")
-            self._values = tf.Variable(tf.gather(values, order), trainable=False, name="values")
+            # Variables, because a graph with its constants cannot pass 2 GB. By their own class,
+            # which neither a strategy nor a tf.function intercepts.
+            self._keys = ResourceVariable(tf.gather(keys, order), trainable=False, name="keys")
+            self._values = ResourceVariable(
+                tf.gather(values, order), trainable=False, name="values"
+            )
 
     def gather(self, keys: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The rows for a vector of keys, and whether the table holds each."""

@@ -70,7 +70,7 @@ class DynamicTable(keras.layers.Layer):
         self.key_dtype = options.key_dtype.name
         self.storage = Storage(options, devices, self.name)  # Checkpoints hold this name.
         self._has_chosen_devices = devices is not None
-        with keras.name_scope(self.name), _distribute.on_next_server():
+        with tf.init_scope(), keras.name_scope(self.name), _distribute.on_next_server():
             self.anchor = Anchor(self.storage, trainable)
         self.built = True
 
@@ -99,6 +99,8 @@ class DynamicTable(keras.layers.Layer):
     def clear(self) -> None:
         """Forgets all keys, counts and optimizer state, and frees their memory."""
         self.storage.edit(clear=True)
+        if self.storage.applied_delta is not None:
+            self.storage.applied_delta = -1  # No delta follows this.
 
     def size(self) -> tf.Tensor:
         """The number of keys, as an int64 scalar."""
@@ -151,6 +153,11 @@ class DynamicTable(keras.layers.Layer):
         self.storage.restore([tf.constant(store[name].tobytes()) for name in PART_NAMES])
 
     def get_config(self) -> dict[str, Any]:
+        if _private_api.is_saving_legacy_h5():
+            raise ValueError(
+                f"A legacy .h5 file cannot hold the dynamic table {self.name!r}. Save to .keras or "
+                "to .weights.h5."
+            )
         devices = [shard.device for shard in self.storage.shards]
         return {
             **self.storage.options.config(),

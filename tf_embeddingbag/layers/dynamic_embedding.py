@@ -86,6 +86,8 @@ class DynamicEmbedding(LookupLayer):
             raise ValueError(f"With a table, pass {', '.join(options)} to it and not to the layer.")
         if dim not in (None, table.dim):
             raise ValueError(f"output_dim is {dim}, but the table's dim is {table.dim}.")
+        if not self.trainable:  # As setting it later does.
+            table.trainable = False
         return table
 
     def _pools(self, pool: bool | None) -> bool:
@@ -129,7 +131,7 @@ class DynamicEmbedding(LookupLayer):
 
     def get_config(self) -> dict[str, Any]:
         table = keras.saving.serialize_keras_object(self.table)
-        # Keras would add this mark on meeting the table again, when the first config is out of reach.
+        # Keras would add this mark on meeting the table again: too late for the first config.
         table["shared_object_id"] = id(self.table)
         return {
             **super().get_config(),

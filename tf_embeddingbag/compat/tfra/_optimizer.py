@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tf_embeddingbag import _private_api
 from tf_embeddingbag.compat.tfra._variable import Variable
-from tf_embeddingbag.dynamic._anchor import Anchor
+from tf_embeddingbag.dynamic._anchor import Anchor, without_repeats
 from tf_embeddingbag.optimizers import _dynamic, from_keras
 
 _v1 = tf.compat.v1.train
@@ -40,7 +40,7 @@ def DynamicEmbeddingOptimizer(
 
 
 class _Wrapper(_v1.Optimizer):  # type: ignore[name-defined]
-    """Gathers the rows and slots of a gradient's keys, runs a step on them, and writes them back."""
+    """Gathers the rows and slots of a gradient's keys, steps on them, and writes them back."""
 
     def __init__(self, optimizer: Any, bp_v2: bool) -> None:
         super().__init__(use_locking=False, name=optimizer.get_name())
@@ -141,14 +141,13 @@ class _Batch:
 
 def _separate(pairs: Iterable[Any]) -> tuple[list[Any], dict[Variable, list[tf.IndexedSlices]]]:
     """Returns the pairs of ordinary variables, and the gradients of each table."""
-    ordinary, seen = [], set()
+    ordinary = []
     by_table: dict[Variable, list[tf.IndexedSlices]] = {}
-    for gradient, variable in pairs:
+    for gradient, variable in without_repeats(pairs):
         variable = variable.value if isinstance(variable, Anchor) else variable
         if not isinstance(table := getattr(variable, "params", None), Variable):
             ordinary.append((gradient, variable))
-        elif gradient is not None and id(variable) not in seen:
-            seen.add(id(variable))  # Outside TF 1 graphs, all lookups of a table share one.
+        elif gradient is not None:
             slices = _dynamic.conform(gradient, table.storage, table.name)
             by_table.setdefault(table, []).append(slices)
     return ordinary, by_table

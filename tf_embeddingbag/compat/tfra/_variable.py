@@ -5,21 +5,24 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from tf_embeddingbag import _private_api
 from tf_embeddingbag.compat.tfra import _files
+from tf_embeddingbag.compat.tfra._saveable import Saveable
 from tf_embeddingbag.dynamic import _editing, _lookup
 from tf_embeddingbag.dynamic._keys import as_dense_keys, as_keys
 from tf_embeddingbag.dynamic._options import Options
-from tf_embeddingbag.dynamic._storage import PART_NAMES, Storage
+from tf_embeddingbag.dynamic._storage import Storage
 from tf_embeddingbag.dynamic._table import DynamicTable
 
 
-class Variable(_private_api.Trackable):
+class Variable(keras.layers.Layer):
     """A dynamic table with the methods of Recommenders-Addons. In a TF 1 graph they return ops.
 
-    `shared_name` and `init_size` change nothing, and `initializer=None` means zeros.
+    `shared_name` and `init_size` change nothing, and `initializer=None` means zeros. It is a
+    layer, so that a Keras model which holds it trains and saves it.
 
     Attributes:
         table: The `DynamicTable` behind it. None in a TF 1 graph, where Keras 3 does not run.
@@ -49,33 +52,34 @@ class Variable(_private_api.Trackable):
             warnings.warn(
                 "partitioner is not used: a hash of the key picks its shard.", stacklevel=2
             )
-        self.name, self.initializer, self.trainable = name, initializer, trainable
+        super().__init__(name=name.replace("/", "_"), trainable=trainable)
+        self.built, self.supports_jit = True, False
         self.checkpoint, self.bp_v2 = checkpoint, bp_v2
         self._devices = None if devices is None else _on_host(devices)
-        first = 0.0 if initializer is None else initializer
+        first, seed = 0.0 if initializer is None else initializer, _seed_for(initializer)
 
         self.table: DynamicTable | None = None
         if tf.compat.v1.executing_eagerly_outside_functions():
+            types = {"key_dtype": key_dtype, "dtype": value_dtype}
             self.table = DynamicTable(
                 dim,
                 first,
-                key_dtype=key_dtype,
-                dtype=value_dtype,
+                **types,
+                seed=seed,
                 devices=self._devices,
-                name=name.replace("/", "_"),
+                name=self.name,
                 trainable=trainable,
             )
             self.storage = self.table.storage
             self.table.anchor.value.params = self
         else:
             self.storage = Storage(
-                Options.of(dim, first, key_dtype, value_dtype), self._devices, name
+                Options.of(dim, first, key_dtype, value_dtype, seed), self._devices, name
             )
             if checkpoint:
                 saveables = tf.compat.v1.GraphKeys.SAVEABLE_OBJECTS
-                tf.compat.v1.add_to_collection(saveables, _Saveable(self.storage, name))
-        if checkpoint:
-            self._track_trackable(self.storage, "storage")
+                tf.compat.v1.add_to_collection(saveables, Saveable(self.storage, name))
+        self.name, self.initializer = name, initializer  # Keras would have refused a scope.
 
         options = self.storage.options
         self.dim, self.key_dtype, self.value_dtype = options.dim, options.key_dtype, options.dtype
@@ -142,7 +146,7 @@ class Variable(_private_api.Trackable):
         return self._load(self._directory(dirpath, **options))
 
     def load_from_checkpoint(self, path: Any) -> Any:
-        """Upserts this table from a checkpoint of Recommenders-Addons, and so for its slots so far."""
+        """Upserts from a checkpoint of Recommenders-Addons, also into the slots that exist."""
         return tf.group([each._load(os.fspath(path)) for each in (self, *self.slots.values())])
 
     def companion(self, suffix: str, dim: int, dtype: tf.DType) -> "Variable":
@@ -157,7 +161,7 @@ class Variable(_private_api.Trackable):
             trainable=False,
             checkpoint=self.checkpoint,
         )
-        self._track_trackable(made, suffix)
+        setattr(self, suffix.replace("/", "_"), made)  # Where Keras and checkpoints find it.
         return made
 
     def noting_use(self, ids: Any, rows: Any) -> Any:
@@ -180,12 +184,24 @@ class Variable(_private_api.Trackable):
 
         return noted(rows)
 
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        if save_type == "checkpoint" and not self.checkpoint:
+            return {}
+        children = super()._trackable_children(save_type, **kwargs)
+        return {name: child for name, child in children.items() if name != "tables"}
+
+    def _gather_saveables_for_checkpoint(self) -> dict[str, Any]:
+        """For a `tf.compat.v1.train.Saver` that is given a list."""
+        if _private_api.calling_instance(tf.compat.v1.train.Saver) is None:
+            return {}
+        return {each.name: Saveable(each.storage, each.name) for each in self._with_companions()}
+
     def _with_companions(self) -> list["Variable"]:
         status = getattr(self.restrict_policy, "status", None)
         return [self, *self.slots.values(), *([status] if isinstance(status, Variable) else [])]
 
     def _load(self, path: str) -> Any:
-        dtypes = [self.key_dtype, self.value_dtype]
+        dtypes = [tf.int32 if self.key_dtype == tf.int32 else tf.int64, self.value_dtype]
         keys, values = _when_run(
             lambda: _files.read_table(path, self.name, self.dim, *dtypes), [], dtypes
         )
@@ -232,20 +248,13 @@ def get_variable(
     return variable
 
 
-class _Saveable(_private_api.SaveableObject):
-    """For `tf.compat.v1.train.Saver`."""
-
-    def __init__(self, storage: Storage, name: str) -> None:
-        parts = storage.save()
-        specs = [
-            _private_api.SaveSpec(part, "", f"{name}/{suffix}")
-            for part, suffix in zip(parts, PART_NAMES, strict=True)
-        ]
-        super().__init__(parts[0], specs, name)
-        self._storage = storage
-
-    def restore(self, restored_tensors: list[tf.Tensor], restored_shapes: Any) -> Any:
-        return self._storage.restore(restored_tensors)
+def _seed_for(initializer: Any) -> int | None:
+    """One that follows from TensorFlow's global seed, unless the initializer has its own."""
+    with tf.init_scope():
+        seeds = tf.compat.v1.random.get_seed(None)
+    if None in seeds or getattr(initializer, "seed", None) is not None:
+        return None
+    return int(seeds[0]) << 31 | int(seeds[1])
 
 
 def _on_host(devices: Sequence[str] | str) -> list[str]:

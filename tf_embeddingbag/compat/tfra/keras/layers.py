@@ -47,8 +47,6 @@ class Embedding(DynamicEmbedding):
         super().__init__(table=params.table, name=name, **kwargs)
         self.embedding_size = embedding_size
         self.params = params
-        # Keras saves the layers that it finds in attributes.
-        self.status = getattr(getattr(params.restrict_policy, "status", None), "table", None)
 
     def call(self, ids: Any, mask: Any = None) -> Any:  # type: ignore[override]
         return self.params.noting_use(ids, super().call(ids, mask=mask))
@@ -78,3 +76,5 @@ class Embedding(DynamicEmbedding):
 
 
 BasicEmbedding = Embedding
+
+__all__ = ["BasicEmbedding", "Embedding"]
