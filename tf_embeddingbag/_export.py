@@ -77,5 +77,5 @@ def _check_stock_ops(graph: tf.Graph) -> None:
     if ours := {name for name in used if inspect.isfunction(getattr(ops, name, None))}:
         raise ValueError(
             f"The model uses {', '.join(sorted(ours))}, which a stock server lacks. Either it "
-            "changes or counts a dynamic table, or it calls a concrete function that was traced earlier."
+            "changes or counts a dynamic table, or it calls a concrete function traced earlier."
         )

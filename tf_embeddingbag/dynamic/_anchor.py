@@ -89,7 +89,7 @@ def anchor_or_same(variable: Any) -> Any:
 
 
 def without_repeats(pairs: Iterable[Any]) -> list[Any]:
-    """A tape that is asked twice for a table, once for each lookup, gives its whole gradient twice."""
+    """A tape that is asked for a table once for each lookup repeats its whole gradient."""
     kept = {}
     for i, (gradient, variable) in enumerate(pairs):
         anchor = anchor_or_same(variable)
