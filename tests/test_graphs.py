@@ -97,8 +97,8 @@ def test_a_tf1_graph():
         ids = tf.compat.v1.placeholder(tf.int64, [None, None])
         weights = tf.ones_like(ids, tf.float32)
         output = eb.embedding_bag(ids, table, weights)
-        (weights_gradient,) = tf.gradients(output, weights)
-        step = tf.compat.v1.train.GradientDescentOptimizer(1.0).minimize(output)
+        gradient, weights_gradient = tf.gradients(output, [table, weights])
+        step = tf.compat.v1.train.GradientDescentOptimizer(1.0).apply_gradients([(gradient, table)])
         with pytest.raises(tf.errors.FailedPreconditionError, match="initialized"):
             session.run(output, {ids: IDS})
 
