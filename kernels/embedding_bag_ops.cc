@@ -13,7 +13,7 @@
 #include "kernels/cpu_op.h"
 #include "kernels/lookup_inputs.h"
 #include "kernels/lookup_op.h"
-#include "kernels/tables.h"
+#include "kernels/matrix_lookup_op.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/platform/statusor.h"
 
@@ -21,24 +21,6 @@ namespace tf_embeddingbag {
 namespace {
 
 enum GradientList : uint8_t { kParamsGradient, kWeightsGradient, kGradientRows };
-
-// A lookup in tensors or variables.
-class MatrixLookupOp : public LookupOp {
- public:
-  using LookupOp::LookupOp;
-
- private:
-  virtual absl::Status RunTable(const Call& call, const LookupInputs& inputs) const = 0;
-
-  absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const final {
-    Tables tables;
-    TF_RETURN_IF_ERROR(tables.OpenForReading(context, TableCount(), dtype()));
-    return ForEachTable(context, threads, [&](const Call& call) -> absl::Status {
-      TF_ASSIGN_OR_RETURN(const auto inputs, ReadInputs(call, tables[call.table]));
-      return RunTable(call, inputs);
-    });
-  }
-};
 
 class EmbeddingBagOp final : public MatrixLookupOp {
  public:
@@ -68,6 +50,10 @@ class EmbeddingBagGradOp final : public MatrixLookupOp {
   }
 
  private:
+  double Cost(const LookupInputs& inputs) const override {
+    return MatrixLookupOp::Cost(inputs) + (dense_ ? inputs.table_shape.rows * RowBytes(inputs) : 0);
+  }
+
   absl::Status RunTable(const Call& call, const LookupInputs& inputs) const override {
     TF_RETURN_IF_ERROR(inputs.CheckLikeOutput("grad", call.Input(kUpstream)));
     if (inputs.pooling.combiner == Combiner::kMax) {

@@ -27,7 +27,7 @@ enum OutputList : uint8_t { kOutput, kOutputArgmax };
 class LookupOp : public CpuOp {
  public:
   explicit LookupOp(tf::OpKernelConstruction* context) : CpuOp(context) {
-    OP_REQUIRES_OK(context, context->GetAttr("T", &dtype_));
+    OP_REQUIRES_VALUE(labels_, context, PerTable<std::string>(context, "label", ""));
     OP_REQUIRES_VALUE(ragged_, context, PerTable(context, "ragged", false));
     OP_REQUIRES_VALUE(weighted_, context, PerTable(context, "weighted", false));
     OP_REQUIRES_VALUE(const auto combiners, context,
@@ -53,7 +53,7 @@ class LookupOp : public CpuOp {
     const tf::Tensor& Input(InputList list) const { return context->input(Index(list)); }
   };
 
-  tf::DataType dtype() const { return dtype_; }
+  tf::DataType dtype() const { return output_type(kOutput); }
   int TableCount() const { return static_cast<int>(ragged_.size()); }
 
   // Calls run(call) for each table, and says in an error which table it is about.
@@ -63,8 +63,10 @@ class LookupOp : public CpuOp {
     for (Call call{context, threads, 0, TableCount()}; call.table < call.tables; ++call.table) {
       absl::Status status = run(call);
       if (status.ok()) continue;
-      if (call.tables == 1) return status;
-      return {status.code(), absl::StrCat("Table ", call.table, ": ", status.message())};
+      std::string label = labels_[call.table];
+      if (label.empty() && call.tables == 1) return status;
+      if (label.empty()) label = absl::StrCat("Table ", call.table);
+      return {status.code(), absl::StrCat(label, ": ", status.message())};
     }
     return absl::OkStatus();
   }
@@ -96,7 +98,7 @@ class LookupOp : public CpuOp {
   }
 
  private:
-  tf::DataType dtype_ = tf::DT_INVALID;
+  std::vector<std::string> labels_;
   std::vector<bool> ragged_;
   std::vector<bool> weighted_;
   std::vector<Pooling> poolings_;

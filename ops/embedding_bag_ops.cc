@@ -1,5 +1,5 @@
-// EmbeddingBag and its gradient. Each takes N tables, and has a twin that reads variables by
-// handle.
+// EmbeddingBag, its gradient, and its quantized form. Each takes N tables, and has a twin that
+// reads variables by handle.
 //
 // Inputs, each a list of N:
 //   params      A table. The axes after the first make up a row.
@@ -9,7 +9,8 @@
 //               unless `weighted`.
 //   max_norm    A scalar; infinity for none. An input, because a float attribute has only 32 bits.
 //
-// Each list attribute holds N values, or none for the default: "sum", false or 0.
+// Each list attribute holds N values, or none for the default: "sum", false, 0 or "". A `label`
+// is what errors call its lookup.
 
 #include <cstdint>
 #include <string>
@@ -107,23 +108,41 @@ absl::Status GradientShapes(InferenceContext* c) {
   return absl::OkStatus();
 }
 
+template <Source kSource>
+absl::Status QuantizedShapes(InferenceContext* c) {
+  TF_ASSIGN_OR_RETURN(const auto lookups, InferLookups(c, kSource));
+  TF_ASSIGN_OR_RETURN(const auto widths, PerTable<int64_t>(c, "width", 0));
+  for (int i = 0; i < static_cast<int>(lookups.size()); ++i) {
+    if (widths[i] < 1) return Invalid("width must be at least 1, not ", widths[i], ".");
+    ShapeHandle shape;
+    TF_RETURN_IF_ERROR(c->WithRank(lookups[i].table, 2, &shape));
+    TF_RETURN_IF_ERROR(c->ReplaceDim(lookups[i].output, -1, c->MakeDim(widths[i]), &shape));
+    c->set_output(i, shape);
+  }
+  return absl::OkStatus();
+}
+
+#define REGISTER_BAGS_OP(name, params_type, weights_type) \
+  REGISTER_OP(name)                                       \
+      .Input("params: N * " params_type)                  \
+      .Input("indices: N * Tindices")                     \
+      .Input("row_splits: N * int64")                     \
+      .Input("weights: N * " weights_type)                \
+      .Input("max_norm: N * double")                      \
+      .Attr("N: int >= 1")                                \
+      .Attr("Tindices: {int32, int64}")                   \
+      .Attr("combiner: list(string) = []")                \
+      .Attr("ragged: list(bool) = []")                    \
+      .Attr("weighted: list(bool) = []")                  \
+      .Attr("padded: list(bool) = []")                    \
+      .Attr("padding_index: list(int) = []")              \
+      .Attr("skip_out_of_range: list(bool) = []")         \
+      .Attr("label: list(string) = []")
+
 #define REGISTER_LOOKUP_OP(name, params_type)     \
-  REGISTER_OP(name)                               \
-      .Input("params: N * " params_type)          \
-      .Input("indices: N * Tindices")             \
-      .Input("row_splits: N * int64")             \
-      .Input("weights: N * Tweights")             \
-      .Input("max_norm: N * double")              \
-      .Attr("N: int >= 1")                        \
+  REGISTER_BAGS_OP(name, params_type, "Tweights") \
       .Attr("T: {half, bfloat16, float, double}") \
-      .Attr("Tindices: {int32, int64}")           \
-      .Attr("Tweights: {float, double}")          \
-      .Attr("combiner: list(string) = []")        \
-      .Attr("ragged: list(bool) = []")            \
-      .Attr("weighted: list(bool) = []")          \
-      .Attr("padded: list(bool) = []")            \
-      .Attr("padding_index: list(int) = []")      \
-      .Attr("skip_out_of_range: list(bool) = []")
+      .Attr("Tweights: {float, double}")
 
 // `argmax` is empty but under "max". There it has the shape of `output`, and holds the winning
 // positions in the flattened ids, or -1 for an empty bag.
@@ -140,6 +159,15 @@ absl::Status GradientShapes(InferenceContext* c) {
       .Output("weights_grad: N * Tweights")       \
       .Attr("wants_params_grad: list(bool) = []") \
       .Attr("wants_weights_grad: list(bool) = []")
+
+// A table is [rows, bytes], in the layout of kernels/core/quantized.h. `bits` and `width` have no
+// default.
+#define REGISTER_QUANTIZED_OP(name, params_type) \
+  REGISTER_BAGS_OP(name, params_type, "float")   \
+      .Output("output: N * float")               \
+      .Attr("bits: list(int) >= 1")              \
+      .Attr("width: list(int) >= 1")             \
+      .Attr("layout_version: int")
 
 REGISTER_FORWARD_OP("EmbeddingBag", "T").SetShapeFn(ForwardShapes<Source::kTensor>);
 
@@ -159,6 +187,11 @@ REGISTER_GRADIENT_OP("EmbeddingBagGrad", "T").SetShapeFn(GradientShapes<Source::
 REGISTER_GRADIENT_OP("ResourceEmbeddingBagGrad", "resource")
     .Output("rows: N * int64")
     .SetShapeFn(GradientShapes<Source::kVariable>);
+
+REGISTER_QUANTIZED_OP("QuantizedEmbeddingBag", "int8").SetShapeFn(QuantizedShapes<Source::kTensor>);
+
+REGISTER_QUANTIZED_OP("ResourceQuantizedEmbeddingBag", "resource")
+    .SetShapeFn(QuantizedShapes<Source::kVariable>);
 
 }  // namespace
 }  // namespace tf_embeddingbag

@@ -5,12 +5,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_embeddingbag import _native, _shards
+from tf_embeddingbag import _native, _quantized_lookup, _shards
 from tf_embeddingbag._backend import backend_for
 from tf_embeddingbag._bags import from_ordering, to_bags
 from tf_embeddingbag._checks import Check, asserting
 from tf_embeddingbag._inputs import AnyTensor, as_ids, as_table, as_weights
 from tf_embeddingbag._pooling import Pooling
+from tf_embeddingbag._quantized import QuantizedTable
 from tf_embeddingbag.dynamic import _table
 
 
@@ -57,6 +58,9 @@ def embedding_bag(
         if isinstance(params, _table.DynamicTable):
             return _table.pool(params, indices, weights, *_table.keyed_pooling(*options))
         pooling = Pooling.of(*options)
+        if isinstance(params, QuantizedTable):
+            bags = to_bags(as_ids(indices), as_weights(weights, params), backend_for(params.packed))
+            return bags.restore(_quantized_lookup.pool(params, bags, pooling))
         shards = _shards.as_shards(params)
         if shards[0].shape.rank not in (2, None):
             raise ValueError(f"params must be [rows, width], but has shape {shards[0].shape}.")

@@ -83,7 +83,7 @@ def as_weights(value: Any, table: Typed) -> AnyTensor | None:
     return cast(weights, dtype)
 
 
-def as_table(value: Any, name: str) -> Table:
+def as_table(value: Any, name: str, dtypes: tuple[tf.DType, ...] = TABLE_DTYPES) -> Table:
     """Returns a tensor, or a variable that can be read by its handle."""
     if isinstance(value, keras.Variable):
         with _private_api.AutocastScope(None):  # Mixed precision would cast the whole table.
@@ -92,8 +92,8 @@ def as_table(value: Any, name: str) -> Table:
         table = _local_replica(value)
     else:
         table = tf.convert_to_tensor(value)
-    if table.dtype not in TABLE_DTYPES:
-        allowed = ", ".join(dtype.name for dtype in TABLE_DTYPES)
+    if table.dtype not in dtypes:
+        allowed = ", ".join(dtype.name for dtype in dtypes)
         raise TypeError(f"{name} must be one of {allowed}, not {table.dtype.name}.")
     return table
 

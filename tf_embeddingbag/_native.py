@@ -1,7 +1,8 @@
 """Calls the compiled ops, and registers their gradients."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -13,7 +14,7 @@ from tf_embeddingbag._library import ops
 from tf_embeddingbag._pooling import Pooling
 
 # The input lists of the lookup ops, in order, and the attributes that their gradients repeat.
-_INPUTS = ("params", "indices", "row_splits", "weights", "max_norm")
+INPUTS = ("params", "indices", "row_splits", "weights", "max_norm")
 _ATTRIBUTES = ("combiner", "ragged", "weighted", "padded", "padding_index", "skip_out_of_range")
 
 # Otherwise `tf.function` would run the lookups of one variable one after another.
@@ -21,13 +22,32 @@ _private_api.register_read_only_resource_op("ResourceEmbeddingBag")
 _private_api.register_read_only_resource_op("ResourceEmbeddingBagGrad")
 
 
+class Request(NamedTuple):
+    """One table's part of a lookup op. Errors call it by its label."""
+
+    bags: Bags
+    pooling: Pooling
+    label: str = ""
+
+
 def pool(table: Table, bags: Bags, pooling: Pooling) -> tf.Tensor:
-    arguments = lookup_arguments(bags, pooling)
-    with asserting(bags.checks):
-        if not isinstance(table, tf.Variable):
-            return ops.embedding_bag([table], **arguments).output[0]
-        _private_api.variable_accessed(table)  # Or a tape would not watch it.
-        return ops.resource_embedding_bag([table.handle], T=table.dtype, **arguments).output[0]
+    return pool_all([table], [Request(bags, pooling)])[0]
+
+
+def pool_all(tables: Sequence[Table], requests: Sequence[Request]) -> list[tf.Tensor]:
+    """In one op. The tables have one type, and are all variables or all tensors."""
+    params, arguments = [as_input(table) for table in tables], joint_arguments(requests)
+    with asserting([check for request in requests for check in request.bags.checks]):
+        if isinstance(tables[0], tf.Variable):
+            return list(ops.resource_embedding_bag(params, T=tables[0].dtype, **arguments).output)
+        return list(ops.embedding_bag(params, **arguments).output)
+
+
+def as_input(table: Table) -> tf.Tensor:
+    if not isinstance(table, tf.Variable):
+        return table
+    _private_api.variable_accessed(table)  # Or a tape would not watch it.
+    return table.handle
 
 
 def combine_segments(
@@ -74,6 +94,16 @@ def lookup_arguments(bags: Bags, pooling: Pooling) -> dict[str, list[Any]]:
     }
 
 
+def joint_arguments(requests: Sequence[Request]) -> dict[str, list[Any]]:
+    arguments: dict[str, list[Any]] = {"label": [request.label for request in requests]}
+    for request in requests:
+        for name, values in lookup_arguments(request.bags, request.pooling).items():
+            arguments.setdefault(name, []).extend(values)
+    if len({ids.dtype for ids in arguments["indices"]}) > 1:
+        arguments["indices"] = [tf.cast(ids, tf.int64) for ids in arguments["indices"]]
+    return arguments
+
+
 def attributes_of_table(op: tf.Operation, table: int, *more: str) -> dict[str, Any]:
     """One table's values of a lookup op's attributes, in which an empty list means the default."""
     defaults = {"combiner": b"sum", "padding_index": 0}
@@ -83,11 +113,11 @@ def attributes_of_table(op: tf.Operation, table: int, *more: str) -> dict[str, A
 
 def _lookup_gradient(op: tf.Operation, *upstream: tf.Tensor) -> list[Any]:
     count = len(op.outputs) // 2
-    inputs = {name: list(op.inputs[i * count : (i + 1) * count]) for i, name in enumerate(_INPUTS)}
+    inputs = {name: list(op.inputs[i * count : (i + 1) * count]) for i, name in enumerate(INPUTS)}
     attributes = {name: op.get_attr(name) or [] for name in _ATTRIBUTES}
     unwanted = _private_api.unwanted_inputs(op)
     weighted = attributes["weighted"] or [False] * count
-    first_weights = _INPUTS.index("weights") * count
+    first_weights = INPUTS.index("weights") * count
     wants_params = [i not in unwanted for i in range(count)]
     wants_weights = [weighted[i] and first_weights + i not in unwanted for i in range(count)]
 

@@ -6,6 +6,7 @@ makes every bag NaN.
 
 import functools
 import math
+from collections.abc import Callable
 
 import tensorflow as tf
 
@@ -61,13 +62,30 @@ _Layout = _DenseLayout | _RaggedLayout
 
 
 def pool(table: Table, bags: Bags, pooling: Pooling) -> tf.Tensor:
-    dtype = accumulator_dtype(table.dtype)
+    read = functools.partial(_gather, table)
+    pooled = pool_rows(read, shape_of(table)[0], accumulator_dtype(table.dtype), bags, pooling)
+    pooled = tf.cast(pooled, table.dtype)
+    if table.shape.rank == 2:
+        return pooled
+    return tf.reshape(
+        pooled, tf.concat([tf.shape(pooled, tf.int64)[:-1], shape_of(table)[1:]], axis=0)
+    )
+
+
+def pool_rows(
+    read: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
+    row_count: tf.Tensor,
+    dtype: tf.DType,
+    bags: Bags,
+    pooling: Pooling,
+) -> tf.Tensor:
+    """`read(ids, kept)` gives a vector of `dtype` for each id: its row if it is kept."""
     ids = tf.cast(bags.ids, tf.int64)
     layout = _DenseLayout(ids) if bags.row_splits is None else _RaggedLayout(ids, bags.row_splits)
     checks = bags.checks + layout.checks
     if bags.weights is not None:
         checks += same_shape(bags.weights, ids, "weights must have the shape of indices.")
-    kept, bad, id_checks = classify(ids, shape_of(table)[0], pooling)
+    kept, bad, id_checks = classify(ids, row_count, pooling)
 
     with asserting(checks + id_checks):
         # From here on, whatever belongs to an entry has an axis for columns.
@@ -82,7 +100,7 @@ def pool(table: Table, bags: Bags, pooling: Pooling) -> tf.Tensor:
             total = tf.where(is_zero, tf.ones_like(total), total)
             divisor = total if pooling.combiner == "mean" else tf.sqrt(total)
 
-        rows = _only(kept, _gather(table, ids, kept[..., 0]))
+        rows = _only(kept, read(ids, kept[..., 0]))
         if pooling.max_norm is not None:
             rows = _clip(rows, pooling.max_norm)
         if pooling.combiner == "max":
@@ -96,12 +114,7 @@ def pool(table: Table, bags: Bags, pooling: Pooling) -> tf.Tensor:
 
         sound = tf.equal(layout.sum(tf.cast(bad, tf.int32)), 0)
         sound = functools.reduce(tf.logical_and, (check.holds for check in checks), sound)
-        pooled = tf.cast(tf.where(sound, pooled, tf.constant(math.nan, dtype)), table.dtype)
-    if table.shape.rank == 2:
-        return pooled
-    return tf.reshape(
-        pooled, tf.concat([tf.shape(pooled, tf.int64)[:-1], shape_of(table)[1:]], axis=0)
-    )
+        return tf.where(sound, pooled, tf.constant(math.nan, dtype))
 
 
 def order_segments(segment_ids: tf.Tensor, num_segments: tf.Tensor | None) -> Ordering:
@@ -171,7 +184,7 @@ def _gather(table: Table, ids: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
 
 
 def _clip(rows: tf.Tensor, max_norm: float) -> tf.Tensor:
-    limit = tf.constant(max_norm, rows.dtype)
+    limit = tf.convert_to_tensor(max_norm, rows.dtype)
     squared_norm = tf.reduce_sum(tf.square(rows), axis=-1, keepdims=True)
     within = tf.sqrt(tf.stop_gradient(squared_norm)) <= limit
     # The root's gradient at a row of zeros would be NaN.

@@ -13,6 +13,7 @@ class LookupLayer(keras.layers.Layer):
     """Takes ids in any form, and gives a vector of `output_dim` for each bag or each id."""
 
     output_dim: int
+    combiner: str | None
 
     def __init__(self, **kwargs: Any) -> None:
         # Autocasting would round the weights of ids to 16 bits, in which 70000 is infinite.

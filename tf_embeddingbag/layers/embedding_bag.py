@@ -1,6 +1,7 @@
 """The EmbeddingBag layer."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -9,10 +10,12 @@ import tensorflow as tf
 
 from tf_embeddingbag._backend import portable_is_requested
 from tf_embeddingbag._functions import embedding_bag
-from tf_embeddingbag._inputs import AnyTensor, as_ids, as_weights
+from tf_embeddingbag._inputs import AnyTensor, as_ids, as_table, as_weights
+from tf_embeddingbag._many import Lookup
 from tf_embeddingbag._pooling import Pooling, integer
+from tf_embeddingbag._quantized import BITS, QuantizedTable, RowLayout
 from tf_embeddingbag._shards import as_shards
-from tf_embeddingbag.layers import _ids, _sharding
+from tf_embeddingbag.layers import _ids, _quantization, _sharding
 from tf_embeddingbag.layers._lookup_layer import LookupLayer, check_rank
 
 
@@ -65,7 +68,7 @@ class EmbeddingBag(LookupLayer):
         self.embeddings_constraint = keras.constraints.get(embeddings_constraint)
         self.mask_zero = mask_zero
         pooling = Pooling.of(combiner, padding_index, max_norm, out_of_range)
-        self.combiner = pooling.combiner
+        self.combiner: str = pooling.combiner
         self.padding_index = pooling.padding_index
         self.max_norm = pooling.max_norm
         self.out_of_range = pooling.out_of_range
@@ -88,6 +91,9 @@ class EmbeddingBag(LookupLayer):
     def build(self, input_shape: Any = None) -> None:
         if self.built:
             return
+        if layout := self._layout():
+            self.embeddings = _quantization.add_packed_table(self, self.input_dim, layout)
+            return
         self.embeddings = _sharding.add_table(
             self,
             (self.input_dim, self.output_dim),
@@ -105,14 +111,22 @@ class EmbeddingBag(LookupLayer):
         mask: Any = None,
         indices_mask: Any = None,  # Keras's name for the mask when `weights` is a tensor too.
     ) -> AnyTensor:
+        lookup = self._lookup(indices, weights, pool, masks=[mask, indices_mask])
+        return tf.cast(embedding_bag(**lookup._asdict()), self.compute_dtype)
+
+    def _lookup(
+        self, indices: Any, weights: Any, pool: bool = True, masks: Sequence[Any] = ()
+    ) -> Lookup:
+        """What a call comes down to. MultiEmbeddingBag runs many of these together."""
         ids = as_ids(indices)
         check_rank(ids.shape, pool)
         self._id_count_varies |= not isinstance(ids, tf.Tensor)
         _ids.warn_if_padded(ids, self.name, self.padding_index, self.input_dim)
-        weights = as_weights(weights, as_shards(self.embeddings)[0])
+        quantized = self._quantized_table()
+        weights = as_weights(weights, quantized or as_shards(self.embeddings)[0])
 
         padding_index = self.padding_index
-        for given in (mask, indices_mask):
+        for given in masks:
             if (keep := _ids.as_mask(given)) is not None:
                 padding_index = _ids.FALLBACK_PADDING if padding_index is None else padding_index
                 ids = _ids.apply_mask(ids, keep, padding_index)
@@ -120,25 +134,71 @@ class EmbeddingBag(LookupLayer):
             ids = _ids.as_single_bags(ids)
             weights = None if weights is None else _ids.as_single_bags(weights)
 
-        pooled = embedding_bag(
+        return Lookup(
             ids,
-            self.embeddings,
+            quantized or self.embeddings,
             weights,
             self.combiner if pool else "sum",
-            padding_index=padding_index,
-            max_norm=self.max_norm,
-            out_of_range=self.out_of_range,
+            padding_index,
+            self.max_norm,
+            self.out_of_range,
         )
-        return tf.cast(pooled, self.compute_dtype)
+
+    def quantize(
+        self, mode: str | None = None, type_check: bool = True, config: Any = None
+    ) -> None:
+        """Replaces the table with `"int8"` or `"int4"` codes, and a scale and offset for each row.
+
+        A value moves by at most 1/510 or 1/30 of its row's range. The table no longer trains.
+        """
+        mode = _quantization.requested_mode(self, mode, config)
+        if type_check and type(self) is not EmbeddingBag:
+            raise NotImplementedError(
+                f"{type(self).__name__} may read its table in ways of its own. If it does not, "
+                "pass type_check=False."
+            )
+        layout, shards = RowLayout(BITS[mode], self.output_dim), as_shards(self.embeddings)
+        packed = np.concatenate([layout.pack(np.asarray(shard)) for shard in shards])
+        self.embeddings = _quantization.add_packed_table(self, self.input_dim, layout)
+        self.embeddings.assign(packed)
+        if self.quantization_mode is None:  # Otherwise, setting the policy is what led here.
+            self.dtype_policy = f"{mode}_from_{self._own_dtype_policy.name}"
+
+    def quantized_call(self, *args: Any, **kwargs: Any) -> AnyTensor:
+        return self.call(*args, **kwargs)
+
+    def dequantized_embeddings(self) -> tf.Tensor:
+        """The values that a quantized table stands for, as float32 `[input_dim, output_dim]`."""
+        if not (self.built and (table := self._quantized_table())):
+            raise ValueError(f"{self.name} has no quantized table.")
+        return table.layout.unpack(tf.convert_to_tensor(table.packed))
+
+    def _layout(self) -> RowLayout | None:
+        if self.quantization_mode is None:
+            return None
+        mode = _quantization.supported(self, self.quantization_mode)
+        return RowLayout(BITS[mode], self.output_dim)
+
+    def _quantized_table(self) -> QuantizedTable | None:
+        if layout := self._layout():
+            return QuantizedTable(as_table(self.embeddings, "embeddings", (tf.int8,)), layout)
+        return None
 
     def save_own_variables(self, store: Any) -> None:
         """A file holds the table whole, so that it loads under any number of servers."""
+        if self.built and (layout := self._layout()):
+            _quantization.save_layout(store, layout)
         if not isinstance(getattr(self, "embeddings", None), list):
             return super().save_own_variables(store)
         store["0"] = np.concatenate(self.get_weights())
         return None
 
     def load_own_variables(self, store: Any) -> None:
+        if self.built:
+            _quantization.check_saved_layout(store, self._layout(), self.name)
+            if self._layout():
+                self.embeddings.assign(store["0"])
+                return None
         if not isinstance(getattr(self, "embeddings", None), list):
             return super().load_own_variables(store)
         sizes = [shard.shape[0] for shard in self.weights]

@@ -34,7 +34,7 @@ class SGD(SparseOptimizer, keras.optimizers.SGD):
 
 @_serializable
 class Adagrad(SparseOptimizer, keras.optimizers.Adagrad):
-    """`keras.optimizers.Adagrad`, which for a sparse gradient visits only the rows that it names."""
+    """`keras.optimizers.Adagrad`, which visits only the rows that a sparse gradient names."""
 
     def _rule(self, index: int) -> Rule:
         return Rule("adagrad", [self._accumulators[index]], [self.epsilon], [_start(self)])
@@ -87,7 +87,7 @@ class Adam(SparseOptimizer, keras.optimizers.Adam):
 
 @_serializable
 class Ftrl(SparseOptimizer, keras.optimizers.Ftrl):
-    """`keras.optimizers.Ftrl`, with lazy updates: a row keeps its initial value until it is used."""
+    """`keras.optimizers.Ftrl`, with lazy updates: a row keeps its first value until it is used."""
 
     def _rule(self, index: int) -> Rule:
         settings = [

@@ -1,0 +1,145 @@
+"""Lookups in many tables, gathered into as few ops as their tables allow."""
+
+import collections
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tf_embeddingbag import _native, _quantized_lookup, _shards
+from tf_embeddingbag._backend import needs_portable
+from tf_embeddingbag._bags import to_bags
+from tf_embeddingbag._functions import _as_read, embedding_bag
+from tf_embeddingbag._inputs import AnyTensor, Table, as_ids, as_weights
+from tf_embeddingbag._pooling import Pooling
+from tf_embeddingbag._quantized import QuantizedTable
+from tf_embeddingbag.dynamic._table import DynamicTable
+
+
+class Lookup(NamedTuple):
+    """The arguments of one call of `embedding_bag`, not yet checked."""
+
+    indices: Any
+    params: Any
+    weights: Any
+    combiner: str
+    padding_index: Any
+    max_norm: float | None
+    out_of_range: str
+
+
+def embedding_bags(
+    indices_list: Sequence[Any],
+    params_list: Sequence[Any],
+    weights_list: Sequence[Any] | None = None,
+    combiner: str | Sequence[str] = "sum",
+    name: str | None = None,
+    *,
+    padding_index: Any = None,
+    max_norm: float | Sequence[float | None] | None = None,
+    out_of_range: str | Sequence[str] = "error",
+) -> list[tf.Tensor | tf.RaggedTensor]:
+    """`embedding_bag` for many tables, in one op whose threads share the work of them all.
+
+    >>> words, places = tf.constant([[1.0, 2.0], [3.0, 4.0]]), tf.constant([[10.0], [20.0]])
+    >>> pooled = embedding_bags([[[0, 1]], [[0, 1]]], [words, places], combiner=["sum", "max"])
+    >>> [output.numpy().tolist() for output in pooled]
+    [[[4.0, 6.0]], [[20.0]]]
+
+    Args:
+        indices_list: The ids of each lookup, in any of the forms that `embedding_bag` takes.
+        params_list: The table of each lookup. They may differ in every way, and may repeat.
+        weights_list: The weights of each lookup, or None for one that has none.
+        combiner: As in `embedding_bag`: one for all lookups, or a list with one for each. So are
+            `padding_index`, `max_norm` and `out_of_range`.
+        name: A name scope for the ops.
+
+    Returns:
+        A list of what `embedding_bag` returns for each lookup.
+    """
+    count = len(_as_list("indices_list", indices_list))
+    options = {
+        "combiner": combiner,
+        "padding_index": padding_index,
+        "max_norm": max_norm,
+        "out_of_range": out_of_range,
+    }
+    columns = [
+        indices_list,
+        _as_list("params_list", params_list, count),
+        [None] * count if weights_list is None else _as_list("weights_list", weights_list, count),
+        *(
+            _as_list(option, value, count) if isinstance(value, (list, tuple)) else [value] * count
+            for option, value in options.items()
+        ),
+    ]
+    lookups = {f"Table {i}": Lookup(*row) for i, row in enumerate(zip(*columns, strict=True))}
+    with tf.name_scope(name or "embedding_bags"):
+        return list(pool_together(lookups).values())
+
+
+def pool_together(lookups: dict[str, Lookup]) -> dict[str, AnyTensor]:
+    """The keys are what errors call the lookups. The result has them in the same order."""
+    outputs = dict.fromkeys(lookups)
+    calls = collections.defaultdict(list)
+    for label, lookup in lookups.items():
+        with blaming(label):
+            table = _joinable_table(lookup.params)
+            if table is None:
+                outputs[label] = embedding_bag(**lookup._asdict())
+            else:
+                calls[_kind_of(table)].append((table, _request(label, lookup, table)))
+
+    for call in calls.values():
+        tables, requests = zip(*call, strict=True)
+        module = _quantized_lookup if isinstance(tables[0], QuantizedTable) else _native
+        for (bags, _, label), pooled in zip(
+            requests, module.pool_all(tables, requests), strict=True
+        ):
+            outputs[label] = bags.restore(_as_read(pooled, lookups[label].params))
+    return outputs
+
+
+@contextlib.contextmanager
+def blaming(label: str) -> Iterator[None]:
+    """Says which of many lookups has a bad argument."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        error.args = (f"{label}: {error}",)
+        raise
+
+
+def _as_list(name: str, value: Any, count: int | None = None) -> Sequence[Any]:
+    if not isinstance(value, (list, tuple)):
+        raise TypeError(
+            f"{name} must be a list with an item for each lookup, not a {type(value).__name__}."
+        )
+    if count not in (None, len(value)):
+        raise ValueError(f"{name} has {len(value)} items, but indices_list has {count}.")
+    return value
+
+
+def _joinable_table(params: Any) -> Table | QuantizedTable | None:
+    """The table, if it is a matrix that the compiled ops can read beside others."""
+    if isinstance(params, DynamicTable):
+        return None
+    if isinstance(params, QuantizedTable):
+        return None if needs_portable(params.packed) else params
+    first, *others = _shards.as_shards(params)
+    return None if others or first.shape.rank != 2 or needs_portable(first) else first
+
+
+def _kind_of(table: Table | QuantizedTable) -> tuple[Any, ...]:
+    """What the tables of one op have in common."""
+    stored = table.packed if isinstance(table, QuantizedTable) else table
+    return stored.dtype, isinstance(stored, tf.Variable), stored.device
+
+
+def _request(label: str, lookup: Lookup, table: Table | QuantizedTable) -> _native.Request:
+    pooling = Pooling.of(
+        lookup.combiner, lookup.padding_index, lookup.max_norm, lookup.out_of_range
+    )
+    bags = to_bags(as_ids(lookup.indices), as_weights(lookup.weights, table), _native)
+    return _native.Request(bags, pooling, label)

@@ -1,0 +1,68 @@
+"""How a layer's quantized table meets Keras: the arguments of `quantize`, weights and files."""
+
+import contextlib
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_embeddingbag import _distribute
+from tf_embeddingbag._quantized import BITS, LAYOUT_VERSION, RowLayout
+
+
+def requested_mode(layer: keras.Layer, mode: str | None, config: Any) -> str:
+    """Checks the arguments of `quantize`. On a `NotImplementedError`, a model skips the layer."""
+    # Keras makes its own checks, and only then finds that it cannot quantize this layer itself.
+    with contextlib.suppress(NotImplementedError):
+        keras.Layer.quantize(layer, mode, config=config)
+    if getattr(config, "weight_quantizer", None) is not None:
+        raise NotImplementedError(f"{layer.name} takes no weight_quantizer.")
+    return supported(layer, mode or getattr(config, "mode", config))
+
+
+def supported(layer: keras.Layer, mode: str) -> str:
+    if mode not in BITS:
+        raise NotImplementedError(f"{layer.name} can be quantized to {tuple(BITS)}, not {mode!r}.")
+    return mode
+
+
+def add_packed_table(layer: keras.Layer, rows: int, layout: RowLayout) -> keras.Variable:
+    """Puts a table of zeros in place of any that the layer has."""
+    for variable in tf.nest.flatten(getattr(layer, "embeddings", [])):
+        layer._untrack_variable(variable)
+    layer._tracker.unlock()  # A built layer takes no new weights.
+    with _distribute.on_next_server():
+        shape = (rows, layout.row_bytes)
+        packed = layer.add_weight(shape, "zeros", "int8", trainable=False, name="embeddings")
+    if layer.built:
+        layer._tracker.lock()
+    layer._is_quantized = True
+    return packed
+
+
+def save_layout(store: Any, layout: RowLayout) -> None:
+    """The shape of the bytes does not tell it: 32 codes of 8 bits look like 64 of 4."""
+    store["layout"] = np.array([LAYOUT_VERSION, layout.bits, layout.width])
+
+
+def check_saved_layout(store: Any, layout: RowLayout | None, layer: str) -> None:
+    """Refuses a saved table whose bytes the layer would take for other numbers."""
+    saved = None
+    if "layout" in store.keys():  # noqa: SIM118 (Keras's store is no dict)
+        version, *fields = np.asarray(store["layout"]).tolist()
+        if version != LAYOUT_VERSION:
+            raise ValueError(
+                f"The saved table of {layer} has layout version {version}, but this release reads "
+                f"only {LAYOUT_VERSION}. Upgrade tf_embeddingbag."
+            )
+        saved = RowLayout(*fields)
+    if saved != layout:
+        raise ValueError(
+            f"The saved table is {_describe(saved)}, but that of {layer} is {_describe(layout)}. "
+            "Load float weights before calling quantize(), and quantized weights after."
+        )
+
+
+def _describe(layout: RowLayout | None) -> str:
+    return "not quantized" if layout is None else f"int{layout.bits} of width {layout.width}"
