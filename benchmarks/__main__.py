@@ -6,7 +6,7 @@ from pathlib import Path
 
 from absl import app, flags
 
-from benchmarks import coo, footprint, race, report, routed, tiny, workloads
+from benchmarks import coo, footprint, many, race, report, routed, serving, tiny, workloads
 from benchmarks.contestants import (
     ADDONS,
     FBGEMM,
@@ -30,6 +30,7 @@ _HEADLINE = [
     Heat(workloads.WEIGHTED, GRADIENTS, [PYTORCH, ADDONS, MATMUL]),
     Heat(workloads.WEIGHTED, FORWARD, [PYTORCH, ADDONS, MATMUL]),
     Heat(workloads.ZIPF, FORWARD, [PYTORCH, FBGEMM, LOOKUP_SPARSE]),
+    *(Heat(workload, FORWARD, [LOOKUP_SPARSE]) for workload in workloads.DROP_IN),
     Heat(workloads.ZIPF, workloads.SGD_STEP, [FBGEMM, PYTORCH]),
     Heat(workloads.ZIPF, workloads.ROWWISE_STEP, [FBGEMM]),
     Heat(workloads.ZIPF, workloads.ADAM_STEP, [PYTORCH, KERAS]),
@@ -43,7 +44,7 @@ _SWEEP = [
     for job in (GRADIENTS, FORWARD)
 ]
 # Each has its `HEATS`, and `describe(races)`, which returns sections of Markdown.
-_SUITES = (coo, routed)
+_SUITES = (many, serving, coo, routed)
 
 
 def _chosen(heats: list[Heat], prefix: str = "") -> list[Heat]:

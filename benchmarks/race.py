@@ -45,6 +45,7 @@ class Timing:
     seconds: list[float]  # One for each round.
     extra_bytes: int  # The peak beyond inputs and outputs.
     version: str
+    table_bytes: int = 0
     # Where `seconds` come from a loop inside the graph: the time of a call by itself.
     single_calls: list[float] = dataclasses.field(default_factory=list)
 

@@ -85,6 +85,28 @@ def full_table(races: list[Race]) -> str:
     return table(["Workload", "Contestant", "ms (range)", "Our speedup", "Extra MB"], rows)
 
 
+def looped_table(races: list[Race], unit: str = "ms") -> str:
+    """For races that TensorFlow runs in a loop inside the graph, as well as call by call."""
+    factor = {"ms": 1e3, "µs": 1e6}[unit]
+    rows = []
+    for race in races:
+        ours = race.timings[OURS]
+        for name, timing in race.timings.items():
+            cells = [f"{race.workload.name}, {race.job}" if name == OURS else "", name]
+            for own, our in (
+                (timing.seconds, ours.seconds),
+                (timing.single_calls or timing.seconds, ours.single_calls or ours.seconds),
+            ):
+                median = statistics.median(own)
+                middle, low, high = (number(factor * each) for each in (median, min(own), max(own)))
+                speedup = "" if name == OURS else times(median / statistics.median(our))
+                cells += [f"{middle} ({low}–{high})", speedup]
+            rows.append(cells)
+        rows += [["", name, reason, "", "", ""] for name, reason in race.absent.items()]
+    columns = [f"In a loop, {unit}", "Our speedup", f"One call, {unit}", "Our speedup"]
+    return table(["Workload", "Contestant", *columns], rows)
+
+
 def _sweep_table(races: list[Race]) -> str:
     rows = []
     for race in races:

@@ -71,7 +71,11 @@ class Worker:
         np.savez(Path(directory) / f"{self.name}.npz", *map(sketch, values))
         if self.runner.loop:
             self.runner.loop(2)
-        return {"extra_bytes": max(0, peak - output_bytes), "version": self.version}
+        return {
+            "extra_bytes": max(0, peak - output_bytes),
+            "version": self.version,
+            "table_bytes": self.runner.table_bytes,
+        }
 
     def take_turn(self) -> dict[str, float]:
         seconds: list[float] = []

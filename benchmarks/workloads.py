@@ -1,7 +1,7 @@
 """What is timed. The peers' environments import this too, so it needs only NumPy."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 import numpy as np
 
@@ -41,6 +41,7 @@ class Workload:
     dtype: str = "float32"
     variable: bool = False
     vocabulary: int | None = None  # Zipf ids use only this many of the rows.
+    drop_in: bool = False  # If so, ours is called as `tf.nn`'s is, with sparse ids.
 
     def make_arrays(self) -> Arrays:
         """Flat int64 ids with their splits, and float32 values for contestants to cast."""
@@ -144,13 +145,75 @@ class DynamicWorkload:
         }
 
 
-AnyWorkload = Workload | CooWorkload | RoutedWorkload | DynamicWorkload
-FAMILIES = {kind.family: kind for kind in (Workload, CooWorkload, RoutedWorkload, DynamicWorkload)}
+@dataclasses.dataclass(frozen=True)
+class ManyWorkload:
+    """Tables of one size and Zipf ids. Every other table has one id in each bag."""
+
+    family: ClassVar[str] = "many"
+    dtype: ClassVar[str] = "float32"
+
+    name: str
+    tables: int
+    rows: int
+    width: int
+    bags: int
+    length: int  # In the remaining tables, bags have from 0 to this many ids.
+
+    def is_ragged(self, table: int) -> bool:
+        return table % 2 == 1
+
+    def make_arrays(self) -> Arrays:
+        rng = np.random.default_rng(0)
+        arrays = {
+            "tables": rng.standard_normal((self.tables, self.rows, self.width), np.float32),
+            "upstream": rng.standard_normal((self.tables, self.bags, self.width), np.float32),
+        }
+        for table in range(self.tables):
+            shortest, longest = (0, self.length) if self.is_ragged(table) else (1, 1)
+            lengths = rng.integers(shortest, longest + 1, self.bags)
+            lengths[-1] = longest  # `tf.nn` would drop an empty last bag.
+            ranks = _zipf_ranks(rng, self.rows, lengths.sum())
+            arrays[f"ids{table}"] = rng.permutation(self.rows)[ranks]
+            arrays[f"splits{table}"] = np.concatenate([[0], np.cumsum(lengths)])
+        return arrays
+
+
+@dataclasses.dataclass(frozen=True)
+class QuantizedWorkload:
+    """Ragged bags of Zipf ids, in a table that each contestant quantizes in its own way."""
+
+    family: ClassVar[str] = "quantized"
+    dtype: ClassVar[str] = "float32"
+
+    name: str
+    bits: int
+    rows: int
+    width: int
+    bags: int
+    length: int
+
+    def make_arrays(self) -> Arrays:
+        """Each row has whole numbers from 0 to the largest code, so that no scheme rounds them."""
+        ids = Workload("", self.rows, 0, self.bags, self.length, ragged=True, zipf=True)
+        largest = 2**self.bits - 1
+        table = np.random.default_rng(0).integers(0, largest + 1, (self.rows, self.width), np.uint8)
+        table[:, :2] = 0, largest
+        return {**ids.make_arrays(), "table": table}
+
+
+AnyWorkload = (
+    Workload | CooWorkload | RoutedWorkload | DynamicWorkload | ManyWorkload | QuantizedWorkload
+)
+FAMILIES = {kind.family: kind for kind in get_args(AnyWorkload)}
 
 WEIGHTED = Workload("weighted", rows=262_144, width=256, bags=16_384, length=128)
 ZIPF = Workload(
     "zipf", 4_000_000, 64, 16_384, 64, ragged=True, zipf=True, weighted=False, variable=True
 )
+DROP_IN = [
+    dataclasses.replace(ZIPF, name=f"zipf through the drop-in{suffix}", drop_in=True, weighted=each)
+    for suffix, each in [("", False), (", weighted", True)]
+]
 
 DYNAMIC = DynamicWorkload("dynamic", keys=2_000_000, width=32, bags=8192, length=31)
 

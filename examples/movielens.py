@@ -122,16 +122,36 @@ def baseline_errors(data: MovieLens) -> dict[str, float]:
     return errors
 
 
-def train_and_score(data: MovieLens, epochs: int, stock: bool = False) -> tuple[float, float]:
-    """Returns the held-out RMSE, and the seconds that `fit` took."""
+def train(data: MovieLens, epochs: int, stock: bool = False) -> tuple[keras.Model, float]:
+    """Returns the model, and the seconds that `fit` took."""
     keras.utils.set_random_seed(0)
     model = build_model(data, StockBag if stock else eb.EmbeddingBag)
     optimizers = keras.optimizers if stock else eb.optimizers
     model.compile(optimizers.Adam(0.003), "mean_squared_error", jit_compile=False)
     start = time.perf_counter()
     model.fit(data.batches(data.train, shuffle=True), epochs=epochs, shuffle=False, verbose=2)
-    seconds = time.perf_counter() - start
-    return float(np.sqrt(model.evaluate(data.batches(data.test), verbose=0))), seconds
+    return model, time.perf_counter() - start
+
+
+def score(data: MovieLens, model: keras.Model) -> float:
+    """The held-out RMSE."""
+    return float(np.sqrt(model.evaluate(data.batches(data.test), verbose=0)))
+
+
+def train_and_score(data: MovieLens, epochs: int, stock: bool = False) -> tuple[float, float]:
+    model, seconds = train(data, epochs, stock)
+    return score(data, model), seconds
+
+
+def quantized(data: MovieLens, model: keras.Model, mode: str) -> keras.Model:
+    """A copy of the model. The biases stay floats: a row's scale would outweigh its one value."""
+    copy = build_model(data, eb.EmbeddingBag)
+    copy.set_weights(model.get_weights())
+    for layer in copy.layers:
+        if isinstance(layer, eb.EmbeddingBag) and layer.output_dim > 1:
+            layer.quantize(mode)
+    copy.compile(loss="mean_squared_error", jit_compile=False)
+    return copy
 
 
 def race(data: MovieLens) -> dict[str, float]:
@@ -174,7 +194,8 @@ def main(_: list[str]) -> None:
     print(
         f"Training on {len(data.train):,} ratings, with {eb.build_info()['simd_target']} kernels."
     )
-    scores = {"tf_embeddingbag": train_and_score(data, _EPOCHS.value)}
+    model, fit_seconds = train(data, _EPOCHS.value)
+    scores = {"tf_embeddingbag": (score(data, model), fit_seconds)}
     print("\nTraining the same model with Keras's Embedding and Adam.")
     scores["stock Keras"] = train_and_score(data, _EPOCHS.value, stock=True)
 
@@ -183,6 +204,12 @@ def main(_: list[str]) -> None:
         print(f"  {name:<22}{error:.3f}")
     for name, (error, fit_seconds) in reversed(scores.items()):
         print(f"  {name:<22}{error:.3f}  after {fit_seconds:.1f} s of training")
+
+    print("\nThe same RMSE with quantized tables, and the size of the weights:")
+    for mode in ("float32", "int8", "int4"):
+        served = model if mode == "float32" else quantized(data, model, mode)
+        megabytes = sum(weight.nbytes for weight in served.get_weights()) / 1e6
+        print(f"  {mode:<22}{score(data, served):.4f}  in {megabytes:.2f} MB")
 
     print("\nPooling 2,048 weighted histories, with both gradients:")
     seconds = race(data)

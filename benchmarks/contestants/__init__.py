@@ -44,6 +44,7 @@ class Runner(NamedTuple):
     to_numpy: Callable[[list[Any]], list[Any]]
     # Where a call costs as much as its work: does the work that many times within one graph.
     loop: Callable[[int], Any] | None = None
+    table_bytes: int = 0  # Where the size of the table is part of the race.
 
 
 class Home(NamedTuple):

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from benchmarks import contestants, workloads
 from benchmarks.contestants import Runner
-from benchmarks.contestants.tensorflow_common import as_call, own, to_numpy
+from benchmarks.contestants.tensorflow_common import as_call, as_loop, own, to_numpy
 from benchmarks.workloads import FORWARD, Arrays, Workload
 
 
@@ -16,6 +16,13 @@ def _ours(table: Any, ids: Any, weights: Any) -> tf.Tensor:
     if weights is not None and isinstance(ids, tf.RaggedTensor):
         weights = ids.with_values(weights)
     return eb.embedding_bag(ids, table, weights)
+
+
+def _drop_in(table: Any, ids: Any, weights: Any) -> tf.Tensor:
+    import tf_embeddingbag as eb
+
+    weights = None if weights is None else ids.with_values(weights)
+    return eb.embedding_lookup_sparse(table, ids, weights, combiner="sum")
 
 
 def _addons(table: Any, ids: Any, weights: Any) -> tf.Tensor:
@@ -66,7 +73,7 @@ def _arrange(name: str, workload: Workload, arrays: Arrays) -> tuple[Any, tf.Ten
         coordinates = tf.stack([bags.value_rowids(), bags.values], axis=1)
         shape = [workload.bags, workload.rows]
         return tf.SparseTensor(coordinates, tf.ones_like(weights), shape), weights
-    if name == contestants.LOOKUP_SPARSE:
+    if name == contestants.LOOKUP_SPARSE or workload.drop_in:
         return bags.to_sparse(), weights
     if name == contestants.SEGMENT_SUM:
         return (bags.values, bags.value_rowids()), weights
@@ -86,7 +93,7 @@ def _optimizer(name: str, job: str) -> Any:
 
 
 def prepare(name: str, workload: Workload, job: str, arrays: Arrays) -> Runner:
-    lookup = _LOOKUPS[name]
+    lookup = _drop_in if workload.drop_in and name == contestants.OURS else _LOOKUPS[name]
     ids, weights = _arrange(name, workload, arrays)
     table, upstream = (tf.cast(own(arrays[key]), workload.dtype) for key in ("table", "upstream"))
     if workload.variable:
@@ -124,4 +131,5 @@ def prepare(name: str, workload: Workload, job: str, arrays: Arrays) -> Runner:
         """The gradient of the weights has the layout of the ids, of which there are several."""
         return to_numpy([*results[:2], *(tf.reshape(result, [-1]) for result in results[2:])])
 
-    return Runner(as_call(step, leaves, xla=name == contestants.GATHER_XLA), comparable)
+    loop = as_loop(step, leaves) if workload.bags == 1 else None
+    return Runner(as_call(step, leaves, xla=name == contestants.GATHER_XLA), comparable, loop)
