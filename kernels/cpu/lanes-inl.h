@@ -8,11 +8,14 @@
 #define KERNELS_CPU_LANES_INL_H_
 #endif
 
+#include <algorithm>
 #include <cstdint>
 
 #include "hwy/highway.h"
+#include "kernels/core/lookup.h"
 #include "kernels/core/views.h"
 #include "kernels/cpu/memory.h"
+#include "kernels/cpu/simd.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tf_embeddingbag::cpu::HWY_NAMESPACE {
@@ -110,6 +113,77 @@ HWY_INLINE void Prefetch(const void* from, int64_t bytes) {
   }
   // A span that is not a whole number of lines may end in one more.
   if (bytes % kCacheLineBytes != 0) PrefetchLine(start + bytes - 1);
+}
+
+// Prefetches spans of about kBytes or more, without a loop over the first kBytes. In a loop over
+// short rows, every spare instruction takes the place of a load that could be in flight.
+template <int64_t kBytes>
+class RowPrefetcher {
+ public:
+  // Entries between a row's prefetch and its use: enough to cover the latency of memory.
+  static constexpr int kDistance = kBytes <= 2 * kCacheLineBytes ? 64 : 32;
+
+  explicit RowPrefetcher(int64_t bytes)
+      : bytes_(bytes), has_rest_(bytes > kBytes || bytes % kCacheLineBytes != 0) {}
+
+  HWY_INLINE void operator()(const void* from) const {
+    const auto* start = static_cast<const char*>(from);
+    HWY_UNROLL(16)
+    for (int64_t line = 0; line < kLines; ++line) PrefetchLine(start + line * kCacheLineBytes);
+    if (!has_rest_) return;
+    PrefetchLine(start + bytes_ - 1);
+    for (int64_t at = kLines * kCacheLineBytes; at < bytes_ - 1; at += kCacheLineBytes) {
+      PrefetchLine(start + at);
+    }
+  }
+
+ private:
+  static constexpr int64_t kLines = (kBytes + kCacheLineBytes - 1) / kCacheLineBytes;
+
+  int64_t bytes_;
+  bool has_rest_;
+};
+
+// Where a loop finds each entry's row and weight: in the list, or in the batch itself.
+template <typename T>
+struct Listed {
+  const Worklist<T>& list;
+
+  HWY_INLINE const T* Row(int64_t entry) const { return list.rows[entry]; }
+  HWY_INLINE Accumulator<T> Weight(int64_t entry) const { return list.weights[entry]; }
+};
+
+template <typename T>
+struct InPlace {
+  const Worklist<T>& list;  // For its groups alone.
+  const T* table;
+  int64_t width;
+  const int64_t* ids;
+  const Accumulator<T>* weights;
+
+  HWY_INLINE const T* Row(int64_t entry) const { return table + ids[entry] * width; }
+  HWY_INLINE Accumulator<T> Weight(int64_t entry) const { return weights[entry]; }
+};
+
+// Calls loop(entries) on a task's bags, or returns false unless every id names a row. The loop is
+// spared all branches: it gets ids of one type, and weights even if they are ones.
+template <typename T, class Loop>
+HWY_INLINE bool WithEntriesInPlace(const Lookup<T>& lookup, const Task& task, const Loop& loop) {
+  const IdFilter filter = lookup.filter();
+  const Ids given = lookup.bags.ids.From(task.begin);
+  const int64_t size = task.end - task.begin;
+  int64_t ids[kMaxTaskSize];
+  int64_t kept = 0;
+  for (int64_t i = 0; i < size; ++i) kept += filter.Keeps(ids[i] = given[i]);
+  if (kept < size) return false;
+
+  Worklist<T> list(lookup.table);
+  list.SetGroups(task, lookup.bags.splits);
+  const Accumulator<T>* weights = lookup.bags.weights;
+  if (!weights) std::fill_n(list.weights, size, 1);
+  loop(InPlace<T>{list, lookup.table.data, list.width, ids,
+                  weights ? weights + task.begin : list.weights});
+  return true;
 }
 
 }  // namespace tf_embeddingbag::cpu::HWY_NAMESPACE

@@ -31,6 +31,7 @@ class QuantizedRows final : public RowSource<float> {
   }
 
   bool SumInPlace(const Task& task, const Destination<float>& destination) const override {
+    if (SumQuantizedInPlace(lookup_, task, layout_, destination)) return true;
     Worklist<int8_t> packed(lookup_.table);
     if (!Resolve(lookup_, task, packed)) return false;
     SumQuantized(packed, layout_, destination);

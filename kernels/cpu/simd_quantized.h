@@ -14,6 +14,10 @@ namespace tf_embeddingbag::cpu {
 void SumQuantized(const Worklist<int8_t>& list, RowLayout layout,
                   const Destination<float>& destination);
 
+// As Reduce::SumInPlace, likewise.
+bool SumQuantizedInPlace(const Lookup<int8_t>& lookup, const Task& task, RowLayout layout,
+                         const Destination<float>& destination);
+
 }  // namespace tf_embeddingbag::cpu
 
 #endif  // KERNELS_CPU_SIMD_QUANTIZED_H_

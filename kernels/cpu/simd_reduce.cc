@@ -19,34 +19,11 @@ HWY_BEFORE_NAMESPACE();
 namespace tf_embeddingbag::cpu::HWY_NAMESPACE {
 namespace {
 
-// Entries between a row's prefetch and its use: enough to cover the latency of memory.
-constexpr int kPrefetchDistance = 32;
 // Rows are prefetched in stripes of this size even where fewer columns fit the registers, because
 // memory serves long runs faster.
 constexpr int64_t kStripeBytes = 1024;
 // Half of the vector registers.
 constexpr int kAccumulators = HWY_MAX_BYTES == 64 || HWY_ARCH_ARM_A64 ? 16 : 8;
-
-// Where the loop finds each entry's row and weight: in the list, or in the batch itself.
-template <typename T>
-struct Listed {
-  const Worklist<T>& list;
-
-  HWY_INLINE const T* Row(int entry) const { return list.rows[entry]; }
-  HWY_INLINE Accumulator<T> Weight(int entry) const { return list.weights[entry]; }
-};
-
-template <typename T>
-struct InPlace {
-  const Worklist<T>& list;  // For its groups alone.
-  const T* table;
-  int64_t width;
-  Ids ids;
-  const Accumulator<T>* weights;
-
-  HWY_INLINE const T* Row(int entry) const { return table + ids[entry] * width; }
-  HWY_INLINE Accumulator<T> Weight(int entry) const { return weights ? weights[entry] : 1; }
-};
 
 // A reducer folds one vector's worth of columns. Its State lives in registers, and has a
 // written-out constructor because GCC would compile an implicit one for the baseline instruction
@@ -124,44 +101,50 @@ HWY_NOINLINE void ReduceColumns(const Entries entries, const Reducer reducer,
   const D d;
   const Worklist<T>& list = entries.list;
   const int64_t width = list.width;
-  const int64_t last = std::min(first + (kVectors - 1) * kLanes<D>, width - kLanes<D>);
-  const auto column = [=](int vector) {
-    return vector == kVectors - 1 ? last : first + vector * kLanes<D>;
+  const int64_t last = std::min((kVectors - 1) * kLanes<D>, width - kLanes<D> - first);
+  const auto offset = [=](int vector) {
+    return vector == kVectors - 1 ? last : vector * kLanes<D>;
   };
+  const auto column = [=](int vector) { return first + offset(vector); };
 
   constexpr int64_t kStripe = kStripeBytes / sizeof(T);
-  const int64_t stripe_bytes = std::min(kStripe, width - first) * int64_t{sizeof(T)};
+  using Prefetcher = RowPrefetcher<kVectors * kLanes<D> * sizeof(T)>;
+  const Prefetcher prefetch(std::min(kStripe, width - first) * int64_t{sizeof(T)});
   const int prefetch_end = list.prefetch && first % kStripe == 0 ? list.size() : 0;
-  for (int entry = 0; entry < std::min(kPrefetchDistance, prefetch_end); ++entry) {
-    Prefetch(entries.Row(entry) + first, stripe_bytes);
+  for (int entry = 0; entry < std::min(Prefetcher::kDistance, prefetch_end); ++entry) {
+    prefetch(entries.Row(entry) + first);
   }
 
-  for (int group = 0, entry = 0; group < list.groups; ++group) {
+  for (int64_t group = 0, entry = 0; group < list.groups; ++group) {
     typename Reducer::template State<D> states[kVectors];
     for (const int end = list.splits[group + 1]; entry < end; ++entry) {
-      if (entry + kPrefetchDistance < prefetch_end) {
-        Prefetch(entries.Row(entry + kPrefetchDistance) + first, stripe_bytes);
+      if (HWY_LIKELY(entry < prefetch_end - Prefetcher::kDistance)) {
+        prefetch(entries.Row(entry + Prefetcher::kDistance) + first);
       }
-      const T* row = entries.Row(entry);
+      const T* row = entries.Row(entry) + first;
       const auto weight = hn::Set(d, entries.Weight(entry));
       HWY_UNROLL(16)
       for (int v = 0; v < kVectors; ++v) {
-        reducer.Add(states[v], weight, Read(d, row + column(v)), entry, column(v));
+        reducer.Add(states[v], weight, Read(d, row + offset(v)), entry, column(v));
       }
     }
 
     const int64_t target = to.targets ? to.targets[group] : group;
     HWY_UNROLL(16)
-    for (int v = 0; v < kVectors; ++v) {
-      reducer.Close(states[v], group * width + column(v));
-      const auto value = states[v].value;
-      if (to.unfinished) {
-        Write(d, value, to.unfinished + group * width + column(v));
-      } else {
-        Write(d, to.divisors ? Divide(d, value, to.divisors[group]) : value,
-              to.rows + target * width + column(v));
-      }
+    for (int v = 0; v < kVectors; ++v) reducer.Close(states[v], group * width + column(v));
+    if (to.unfinished) {
+      Accumulator<T>* sums = to.unfinished + group * width + first;
+      HWY_UNROLL(16)
+      for (int v = 0; v < kVectors; ++v) Write(d, states[v].value, sums + offset(v));
+      continue;
     }
+    if (to.divisors) {
+      HWY_UNROLL(16)
+      for (auto& state : states) state.value = Divide(d, state.value, to.divisors[group]);
+    }
+    T* output = to.rows + target * width + first;
+    HWY_UNROLL(16)
+    for (int v = 0; v < kVectors; ++v) Write(d, states[v].value, output + offset(v));
   }
 }
 
@@ -204,17 +187,9 @@ void SumGroups(const Worklist<T>& list, Winners winners, const Destination<T>& t
 
 template <typename T>
 bool SumBags(const Lookup<T>& lookup, const Task& task, const Destination<T>& to) {
-  const Ids ids = lookup.bags.ids.From(task.begin);
-  const IdFilter filter = lookup.filter();
-  int64_t kept = 0;
-  for (int64_t i = 0, size = task.end - task.begin; i < size; ++i) kept += filter.Keeps(ids[i]);
-  if (kept < task.end - task.begin) return false;
-
-  Worklist<T> list(lookup.table);
-  list.SetGroups(task, lookup.bags.splits);
-  const Accumulator<T>* weights = lookup.bags.weights ? lookup.bags.weights + task.begin : nullptr;
-  ReduceWith(InPlace<T>{list, lookup.table.data, list.width, ids, weights}, SumReducer{}, to);
-  return true;
+  return WithEntriesInPlace(lookup, task, [&](const InPlace<T>& entries) HWY_ATTR {
+    ReduceWith(entries, SumReducer{}, to);
+  });
 }
 
 template <typename T>
