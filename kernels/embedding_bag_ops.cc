@@ -51,7 +51,8 @@ class EmbeddingBagGradOp final : public MatrixLookupOp {
 
  private:
   double Cost(const LookupInputs& inputs) const override {
-    return MatrixLookupOp::Cost(inputs) + (dense_ ? inputs.table_shape.rows * RowBytes(inputs) : 0);
+    const double written = dense_ ? inputs.table_shape.rows * inputs.table_shape.width : 0;
+    return MatrixLookupOp::Cost(inputs) + written * tf::DataTypeSize(dtype());
   }
 
   absl::Status RunTable(const Call& call, const LookupInputs& inputs) const override {

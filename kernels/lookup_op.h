@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/attributes.h"
 #include "kernels/core/pooling.h"
+#include "kernels/cpu/memory.h"
 #include "kernels/cpu_op.h"
 #include "kernels/lookup_inputs.h"
 #include "tensorflow/core/framework/op_kernel.h"
@@ -23,6 +24,26 @@ namespace tf_embeddingbag {
 enum InputList : uint8_t { kParams, kIndices, kRowSplits, kWeights, kMaxNorm, kUpstream, kArgmax };
 enum OutputList : uint8_t { kOutput, kOutputArgmax };
 
+// Each table's attributes. max_norm is an input.
+inline absl::StatusOr<std::vector<Pooling>> ReadPoolings(tf::OpKernelConstruction* context) {
+  TF_ASSIGN_OR_RETURN(const auto combiners, PerTable<std::string>(context, "combiner", "sum"));
+  TF_ASSIGN_OR_RETURN(const auto padded, PerTable(context, "padded", false));
+  TF_ASSIGN_OR_RETURN(const auto padding, PerTable<int64_t>(context, "padding_index", 0));
+  TF_ASSIGN_OR_RETURN(const auto skips, PerTable(context, "skip_out_of_range", false));
+  std::vector<Pooling> poolings;
+  for (size_t table = 0; table < combiners.size(); ++table) {
+    TF_ASSIGN_OR_RETURN(const Combiner combiner, ParseCombiner(combiners[table]));
+    poolings.push_back({combiner, padded[table], padding[table], skips[table]});
+  }
+  return poolings;
+}
+
+// About the bytes that a lookup moves, for cpu::RunBalanced. Even a short row costs a cache line.
+inline double LookupCost(const LookupInputs& inputs, tf::DataType stored) {
+  const double rows = inputs.splits.positions() + inputs.splits.groups();
+  return rows * (inputs.table_shape.width * tf::DataTypeSize(stored) + cpu::kCacheLineBytes);
+}
+
 // Reads the inputs that the forward and backward ops share.
 class LookupOp : public CpuOp {
  public:
@@ -30,15 +51,7 @@ class LookupOp : public CpuOp {
     OP_REQUIRES_VALUE(labels_, context, PerTable<std::string>(context, "label", ""));
     OP_REQUIRES_VALUE(ragged_, context, PerTable(context, "ragged", false));
     OP_REQUIRES_VALUE(weighted_, context, PerTable(context, "weighted", false));
-    OP_REQUIRES_VALUE(const auto combiners, context,
-                      PerTable<std::string>(context, "combiner", "sum"));
-    OP_REQUIRES_VALUE(const auto padded, context, PerTable(context, "padded", false));
-    OP_REQUIRES_VALUE(const auto padding, context, PerTable<int64_t>(context, "padding_index", 0));
-    OP_REQUIRES_VALUE(const auto skips, context, PerTable(context, "skip_out_of_range", false));
-    for (int table = 0; table < TableCount(); ++table) {
-      OP_REQUIRES_VALUE(const Combiner combiner, context, ParseCombiner(combiners[table]));
-      poolings_.push_back({combiner, padded[table], padding[table], skips[table]});
-    }
+    OP_REQUIRES_VALUE(poolings_, context, ReadPoolings(context));
   }
 
  protected:

@@ -7,7 +7,6 @@
 
 #include "absl/status/status.h"
 #include "kernels/cpu/balance.h"
-#include "kernels/cpu/memory.h"
 #include "kernels/cpu_op.h"
 #include "kernels/lookup_inputs.h"
 #include "kernels/lookup_op.h"
@@ -22,15 +21,7 @@ class MatrixLookupOp : public LookupOp {
   using LookupOp::LookupOp;
 
  protected:
-  // About the bytes that a table's lookup moves. Even the shortest row costs a cache line.
-  virtual double Cost(const LookupInputs& inputs) const {
-    const double rows = inputs.splits.positions() + inputs.splits.groups();
-    return rows * (RowBytes(inputs) + cpu::kCacheLineBytes);
-  }
-
-  double RowBytes(const LookupInputs& inputs) const {
-    return static_cast<double>(inputs.table_shape.width) * tf::DataTypeSize(StoredType());
-  }
+  virtual double Cost(const LookupInputs& inputs) const { return LookupCost(inputs, StoredType()); }
 
  private:
   virtual tf::DataType StoredType() const { return dtype(); }

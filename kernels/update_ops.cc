@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -11,10 +10,12 @@
 #include "kernels/core/pooling.h"
 #include "kernels/core/update.h"
 #include "kernels/cpu/bag_update.h"
+#include "kernels/cpu/balance.h"
 #include "kernels/cpu/merge.h"
 #include "kernels/cpu/sparse_update.h"
 #include "kernels/cpu_op.h"
 #include "kernels/lookup_inputs.h"
+#include "kernels/lookup_op.h"
 #include "kernels/tables.h"
 #include "kernels/update_op.h"
 #include "tensorflow/core/framework/op_kernel.h"
@@ -36,31 +37,41 @@ absl::StatusOr<Slices<V>> ReadSlicesOfRows(const tf::Tensor& indices, const tf::
   return slices;
 }
 
-// An update whose first inputs are a variable and its slots.
+// An update whose first inputs are N variables, and then the slots of each in turn.
 class VariableUpdateOp : public UpdateOp {
  public:
   explicit VariableUpdateOp(tf::OpKernelConstruction* context) : UpdateOp(context) {
-    OP_REQUIRES_OK(context, context->GetAttr("num_slots", &slots_));
-    dtypes_.assign(1 + slots_, AccumulatorType(dtype()));
-    dtypes_[0] = dtype();
+    if (context->HasAttr("N")) OP_REQUIRES_OK(context, context->GetAttr("N", &tables_));
+    int all_slots = 0;
+    OP_REQUIRES_OK(context, context->GetAttr("num_slots", &all_slots));
+    OP_REQUIRES(context, all_slots % tables_ == 0, Invalid("All tables must have as many slots."));
+    slots_ = all_slots / tables_;
+    dtypes_.assign(tables_, dtype());
+    dtypes_.insert(dtypes_.end(), all_slots, AccumulatorType(dtype()));
   }
 
  protected:
-  // Counted from the first input after the slots.
-  const tf::Tensor& InputOf(tf::OpKernelContext* context, int input) const {
-    return context->input(1 + slots_ + input);
+  int TableCount() const { return tables_; }
+
+  // Lists are counted from the first after the slots.
+  const tf::Tensor& InputOf(tf::OpKernelContext* context, int list, int table = 0) const {
+    return context->input((1 + slots_ + list) * tables_ + table);
+  }
+
+  absl::Status Open(tf::OpKernelContext* context, Tables& variables) const {
+    return variables.OpenForWriting(context, dtypes_);
   }
 
   template <typename T>
-  absl::StatusOr<Update<T>> Open(tf::OpKernelContext* context, Tables& variables) const {
-    TF_RETURN_IF_ERROR(variables.OpenForWriting(context, dtypes_));
-    TF_ASSIGN_OR_RETURN(const auto shape, TableShape::Of(variables[0]));
+  absl::StatusOr<Update<T>> ReadUpdate(tf::OpKernelContext* context, const Tables& variables,
+                                       int table = 0) const {
+    TF_ASSIGN_OR_RETURN(const auto shape, TableShape::Of(variables[table]));
     TF_ASSIGN_OR_RETURN(auto update, ReadStep<T>(context, slots_));
-    update.table = {DataOf<T>(variables[0]), shape.rows, shape.width};
+    update.table = {DataOf<T>(variables[table]), shape.rows, shape.width};
     const tf::TensorShape slot_shape =
-        update.IsRowwise() ? tf::TensorShape({shape.rows}) : variables[0].shape();
+        update.IsRowwise() ? tf::TensorShape({shape.rows}) : variables[table].shape();
     for (int slot = 0; slot < slots_; ++slot) {
-      const tf::Tensor& tensor = variables[1 + slot];
+      const tf::Tensor& tensor = variables[tables_ + table * slots_ + slot];
       if (tensor.shape() != slot_shape) {
         return Invalid("Slot ", slot, " must have shape ", slot_shape.DebugString(),
                        ", but has shape ", tensor.shape().DebugString(), ".");
@@ -71,8 +82,9 @@ class VariableUpdateOp : public UpdateOp {
   }
 
  private:
-  std::vector<tf::DataType> dtypes_;  // Of the table and its slots.
-  int slots_ = 0;
+  std::vector<tf::DataType> dtypes_;  // Of the tables and their slots.
+  int tables_ = 1;
+  int slots_ = 0;  // Of each table.
 };
 
 class SparseUpdateOp final : public VariableUpdateOp {
@@ -86,7 +98,8 @@ class SparseUpdateOp final : public VariableUpdateOp {
     return VisitElementType(dtype(), [&](auto element) -> absl::Status {
       using T = decltype(element);
       Tables variables;
-      TF_ASSIGN_OR_RETURN(const auto update, Open<T>(context, variables));
+      TF_RETURN_IF_ERROR(Open(context, variables));
+      TF_ASSIGN_OR_RETURN(const auto update, ReadUpdate<T>(context, variables));
       TF_ASSIGN_OR_RETURN(const auto shape, TableShape::Of(variables[0]));
       TF_ASSIGN_OR_RETURN(const auto gradient,
                           ReadSlicesOfRows<Accumulator<T>>(InputOf(context, kIndices),
@@ -100,43 +113,56 @@ class SparseUpdateOp final : public VariableUpdateOp {
 class BagUpdateOp final : public VariableUpdateOp {
  public:
   explicit BagUpdateOp(tf::OpKernelConstruction* context) : VariableUpdateOp(context) {
-    std::string combiner;
-    OP_REQUIRES_OK(context, context->GetAttr("combiner", &combiner));
-    OP_REQUIRES_VALUE(pooling_.combiner, context, ParseCombiner(combiner));
-    OP_REQUIRES_OK(context, context->GetAttr("padded", &pooling_.padded));
-    OP_REQUIRES_OK(context, context->GetAttr("padding_index", &pooling_.padding_index));
-    OP_REQUIRES_OK(context, context->GetAttr("skip_out_of_range", &pooling_.skip_out_of_range));
-    OP_REQUIRES_OK(context, context->GetAttr("ragged", &ragged_));
-    OP_REQUIRES_OK(context, context->GetAttr("weighted", &weighted_));
+    OP_REQUIRES_VALUE(poolings_, context, ReadPoolings(context));
+    OP_REQUIRES_VALUE(ragged_, context, PerTable(context, "ragged", false));
+    OP_REQUIRES_VALUE(weighted_, context, PerTable(context, "weighted", false));
   }
 
  private:
   enum Input : uint8_t { kIndices, kRowSplits, kWeights, kUpstream };
 
   absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const override {
-    return dtype() == tf::DT_FLOAT ? RunAs<float>(context, threads)
-                                   : RunAs<double>(context, threads);
+    Tables variables;
+    TF_RETURN_IF_ERROR(Open(context, variables));
+    std::vector<LookupInputs> inputs(TableCount());
+    std::vector<double> costs(TableCount());
+    for (int table = 0; table < TableCount(); ++table) {
+      TF_ASSIGN_OR_RETURN(inputs[table], ReadInputs(context, variables, table));
+      costs[table] = LookupCost(inputs[table], dtype());
+    }
+
+    std::vector<absl::Status> outcomes(TableCount());
+    cpu::RunBalanced(costs, threads, [&](int table, const cpu::Threads& share) {
+      outcomes[table] = dtype() == tf::DT_FLOAT
+                            ? RunTable<float>(context, variables, table, inputs[table], share)
+                            : RunTable<double>(context, variables, table, inputs[table], share);
+    });
+    for (const absl::Status& outcome : outcomes) TF_RETURN_IF_ERROR(outcome);
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<LookupInputs> ReadInputs(tf::OpKernelContext* context, const Tables& variables,
+                                          int table) const {
+    return LookupInputs::Check(variables[table], InputOf(context, kIndices, table),
+                               ragged_[table] ? &InputOf(context, kRowSplits, table) : nullptr,
+                               weighted_[table] ? &InputOf(context, kWeights, table) : nullptr,
+                               poolings_[table]);
   }
 
   template <typename V>
-  absl::Status RunAs(tf::OpKernelContext* context, const cpu::Threads& threads) const {
-    Tables variables;
-    TF_ASSIGN_OR_RETURN(const auto update, Open<V>(context, variables));
-    TF_ASSIGN_OR_RETURN(
-        const auto inputs,
-        LookupInputs::Check(variables[0], InputOf(context, kIndices),
-                            ragged_ ? &InputOf(context, kRowSplits) : nullptr,
-                            weighted_ ? &InputOf(context, kWeights) : nullptr, pooling_));
-    const tf::Tensor& upstream = InputOf(context, kUpstream);
+  absl::Status RunTable(tf::OpKernelContext* context, const Tables& variables, int table,
+                        const LookupInputs& inputs, const cpu::Threads& threads) const {
+    TF_ASSIGN_OR_RETURN(const auto update, ReadUpdate<V>(context, variables, table));
+    const tf::Tensor& upstream = InputOf(context, kUpstream, table);
     TF_RETURN_IF_ERROR(inputs.CheckLikeOutput("grad", upstream));
     const bool valid = cpu::UpdateFromBags(
-        update, inputs.template As<V>(), MatrixOf<const V>(upstream, update.table.width), threads);
+        update, inputs.As<V>(), MatrixOf<const V>(upstream, update.table.width), threads);
     return valid ? absl::OkStatus() : inputs.BadIdError();
   }
 
-  Pooling pooling_;
-  bool ragged_ = false;
-  bool weighted_ = false;
+  std::vector<Pooling> poolings_;
+  std::vector<bool> ragged_;
+  std::vector<bool> weighted_;
 };
 
 class MergeSlicesOp final : public CpuOp {

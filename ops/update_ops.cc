@@ -39,24 +39,27 @@ REGISTER_OP("ResourceSparseUpdate")
     .Attr("Tvalues: {float, double}")
     .WITH_STEP_INPUTS();
 
-// ResourceEmbeddingBagGrad for one table, and then ResourceSparseUpdate, in one pass.
+// ResourceEmbeddingBagGrad and then ResourceSparseUpdate in one pass, for N distinct tables.
+// `slots` holds the first table's, then the second's, and so on. An error leaves its own table
+// unchanged.
 REGISTER_OP("ResourceEmbeddingBagUpdate")
-    .Input("table: resource")
+    .Input("table: N * resource")
     .Input("slots: num_slots * resource")
-    .Input("indices: Tindices")
-    .Input("row_splits: int64")
-    .Input("weights: Tweights")
-    .Input("grad: T")
+    .Input("indices: N * Tindices")
+    .Input("row_splits: N * int64")
+    .Input("weights: N * Tweights")
+    .Input("grad: N * T")
+    .Attr("N: int >= 1")
     .Attr("T: {float, double}")
     .Attr("num_slots: int >= 0")
     .Attr("Tindices: {int32, int64}")
     .Attr("Tweights: {float, double}")
-    .Attr("combiner: {'sum', 'mean', 'sqrtn'}")
-    .Attr("ragged: bool")
-    .Attr("weighted: bool")
-    .Attr("padded: bool")
-    .Attr("padding_index: int")
-    .Attr("skip_out_of_range: bool")
+    .Attr("combiner: list({'sum', 'mean', 'sqrtn'})")
+    .Attr("ragged: list(bool)")
+    .Attr("weighted: list(bool)")
+    .Attr("padded: list(bool)")
+    .Attr("padding_index: list(int)")
+    .Attr("skip_out_of_range: list(bool)")
     .WITH_STEP_INPUTS();
 
 // One step of a dynamic table: admits new keys, updates their rows and the others, and evicts. The

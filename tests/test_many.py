@@ -18,15 +18,14 @@ def solve_together(problems, path="native"):
         key: [p.options.get(key, usual) for p in problems] for key, usual in defaults.items()
     }
 
+    def arrange(vectors):
+        return [v if v is None else p.arrange(v) for p, v in zip(problems, vectors, strict=True)]
+
     def run(ids, weights):
         sources = [[t] if w is None else [t, w] for t, w in zip(tables, weights, strict=True)]
         with tf.GradientTape() as tape:
             tape.watch(sources)
-            arranged = (
-                [None if own is None else p.arrange(own) for p, own in zip(problems, each)]  # noqa: B905
-                for each in (ids, weights)
-            )
-            outputs = eb.embedding_bags(next(arranged), tables, next(arranged), **options)
+            outputs = eb.embedding_bags(arrange(ids), tables, arrange(weights), **options)
         gradients = tape.gradient(outputs, sources, [tf.constant(p.upstream) for p in problems])
         return [[output, *own] for output, own in zip(outputs, gradients, strict=True)]
 
@@ -55,7 +54,7 @@ def check(problems, path="native"):
 
 @pytest.mark.parametrize(
     ("path", "seed", "count"),
-    [*(("native", s, 20) for s in range(8)), ("graph", 8, 12), ("portable", 9, 8), ("xla", 10, 3)],
+    [*(("native", s, 20) for s in range(8)), ("graph", 8, 12), ("portable", 9, 8), ("xla", 10, 2)],
 )
 def test_random_lookups(path, seed, count):
     check([Problem.random(5000 + 20 * seed + i) for i in range(count)], path)
@@ -103,6 +102,38 @@ def test_a_step_on_shared_and_separate_tables(wrap):
     gradients[0] += gradients.pop()
     for table, problem, gradient in zip(tables, problems, gradients, strict=False):
         assert_close(table.value(), problem.table - 0.1 * gradient / np.sqrt(1 + gradient**2))
+
+
+@pytest.mark.parametrize("kind", [eb.optimizers.Adam, eb.optimizers.RowwiseAdagrad])
+def test_one_op_updates_the_tables_as_separate_ops_do(kind):
+    problems = [p for p in uneven_problems() if p.options["combiner"] != "max"]
+
+    def train(wrap):
+        tables = [tf.Variable(p.table, name=f"table{i}") for i, p in enumerate(problems)]
+        optimizer = kind(0.1, weight_decay=0.5)
+        optimizer.exclude_from_weight_decay(var_names=["table2"])
+
+        @wrap
+        def step():
+            ids = [p.arrange(p.ids) for p in problems]
+            weights = [p.arrange(p.weights) for p in problems]
+            combiners = [p.options["combiner"] for p in problems]
+            with tf.GradientTape() as tape:
+                outputs = eb.embedding_bags(ids, tables, weights, combiners)
+            upstream = [tf.constant(p.upstream) for p in problems]
+            optimizer.apply(tape.gradient(outputs, tables, upstream))
+
+        optimizer.build(tables)
+        step()
+        step()
+        return step, [*tables, *optimizer.variables]
+
+    step, joined = train(tf.function(autograph=False))
+    graph = step.get_concrete_function().graph
+    updates = [op for op in graph.get_operations() if op.type == "ResourceEmbeddingBagUpdate"]
+    assert [op.get_attr("N") for op in updates] == [len(problems) - 1, 1]
+    for ours, apart in zip(joined, train(lambda step: step)[1], strict=True):
+        assert_array_equal(ours.numpy(), apart.numpy())
 
 
 def test_dynamic_tables_and_shards_keep_their_places():

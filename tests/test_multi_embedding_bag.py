@@ -53,7 +53,8 @@ def test_a_dict_of_results_from_ids_of_every_form():
 
 
 def test_it_is_one_op():
-    graph = tf.function(lambda layer=make_layer(): layer(IDS)).get_concrete_function().graph  # noqa: B008
+    layer = make_layer()
+    graph = tf.function(lambda: layer(IDS)).get_concrete_function().graph
     assert sum("EmbeddingBag" in op.type for op in graph.get_operations()) == 1
 
 

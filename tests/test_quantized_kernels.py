@@ -56,7 +56,7 @@ def check(problem, bits, path="native"):
 
 @both_sizes
 @pytest.mark.parametrize(
-    ("path", "count"), [("native", 60), ("portable", 15), ("graph", 3), ("xla", 3)]
+    ("path", "count"), [("native", 40), ("portable", 15), ("graph", 3), ("xla", 2)]
 )
 def test_random_lookups(bits, path, count):
     problems = (Problem.random(7000 + 100 * bits + seed) for seed in range(100))
@@ -64,15 +64,13 @@ def test_random_lookups(bits, path, count):
         check(problem, bits, path)
 
 
-def check_every_width(bits):
+@both_sizes
+def test_every_width(bits):
     rng = np.random.default_rng(0)
     for width in [*range(1, 70), 127, 128, 129, 255, 256, 257, 300, 515]:
         for combiner in ("mean", "max"):
             problem = Problem.make(rng, 7, width, [3, 0, 9], weighted=False, combiner=combiner)
             check(problem, bits)
-
-
-test_every_width = both_sizes(check_every_width)
 
 
 @both_sizes

@@ -46,10 +46,10 @@ def prepare(name: str, workload: ManyWorkload, job: str, arrays: Arrays) -> Runn
     optimizer = eb.optimizers.SGD(LEARNING_RATE)
     optimizer.build(tables)
 
-    def step(*tensors: tf.Tensor) -> list[Any]:
+    def step(upstream: tf.Tensor, *tensors: tf.Tensor) -> list[Any]:
         with tf.GradientTape() as tape:
-            outputs = forward(*tensors[: len(leaves)])
-        optimizer.apply(tape.gradient(outputs, tables, list(tensors[len(leaves) :])))
+            outputs = forward(*tensors)
+        optimizer.apply(tape.gradient(outputs, tables, tf.unstack(upstream)))
         return outputs
 
-    return Runner(as_call(step, [*leaves, *map(own, arrays["upstream"])]), to_numpy)
+    return Runner(as_call(step, [own(arrays["upstream"]), *leaves]), to_numpy)

@@ -186,27 +186,27 @@ class EmbeddingBag(LookupLayer):
 
     def save_own_variables(self, store: Any) -> None:
         """A file holds the table whole, so that it loads under any number of servers."""
+        if isinstance(getattr(self, "embeddings", None), list):
+            store["0"] = np.concatenate(self.get_weights())
+        else:
+            super().save_own_variables(store)
         if self.built and (layout := self._layout()):
             _quantization.save_layout(store, layout)
-        if not isinstance(getattr(self, "embeddings", None), list):
-            return super().save_own_variables(store)
-        store["0"] = np.concatenate(self.get_weights())
-        return None
 
     def load_own_variables(self, store: Any) -> None:
         if self.built:
             _quantization.check_saved_layout(store, self._layout(), self.name)
-            if self._layout():
-                self.embeddings.assign(store["0"])
-                return None
-        if not isinstance(getattr(self, "embeddings", None), list):
-            return super().load_own_variables(store)
-        sizes = [shard.shape[0] for shard in self.weights]
-        if (table := store["0"]).shape != (shape := (self.input_dim, self.output_dim)):
-            raise ValueError(
-                f"The saved table has shape {table.shape}, but {self.name} has {shape}."
-            )
-        return self.set_weights(_sharding.split_rows(table, sizes))
+        if self.built and self._layout():
+            self.embeddings.assign(store["0"])
+        elif isinstance(getattr(self, "embeddings", None), list):
+            if (table := store["0"]).shape != (shape := (self.input_dim, self.output_dim)):
+                raise ValueError(
+                    f"The saved table has shape {table.shape}, but {self.name} has {shape}."
+                )
+            sizes = [shard.shape[0] for shard in self.weights]
+            self.set_weights(_sharding.split_rows(table, sizes))
+        else:
+            super().load_own_variables(store)
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -4,6 +4,7 @@ The `_backend_` methods, `_clip_gradients` and `_apply_weight_decay` override pr
 Keras's optimizer. Tests fail if one of them is no longer called.
 """
 
+import contextlib
 import numbers
 import warnings
 from collections.abc import Sequence
@@ -47,7 +48,7 @@ class SparseOptimizer(keras.optimizers.Optimizer):
         super().__init__(*args, **kwargs)
         if not isinstance(seed, numbers.Integral) or not 0 <= seed < 2**31:
             raise ValueError(f"seed must be an integer in [0, 2**31), not {seed!r}.")
-        self.seed = int(seed)
+        self.seed: int = int(seed)
         self._warned_of: frozenset[str] = frozenset()  # Keras would track, and save, a set.
         _private_api.count_steps_in_place(self)
 
@@ -134,7 +135,11 @@ class SparseOptimizer(keras.optimizers.Optimizer):
         """Keras would update a dynamic table once for each mirror, and on its anchor's device."""
         pairs = list(zip(grads, variables, strict=True))
         if fixed := [pair for pair in pairs if not isinstance(pair[1], Anchor)]:
-            super()._backend_update_step(*zip(*fixed, strict=True), rate)
+            # A strategy runs each update in a scope of its own, and a repeat must wait its turn.
+            is_distinct = len({id(variable) for _, variable in fixed}) == len(fixed)
+            joins = is_distinct and not tf.distribute.has_strategy()
+            with _native.joining_updates() if joins else contextlib.nullcontext():
+                super()._backend_update_step(*zip(*fixed, strict=True), rate)
         # A table that is listed twice has its whole gradient in each place.
         dynamic = {id(pair[1]): pair for pair in pairs if isinstance(pair[1], Anchor)}
         for gradient, anchor in self._all_reduce_sum_gradients(list(dynamic.values())):
@@ -150,7 +155,8 @@ class SparseOptimizer(keras.optimizers.Optimizer):
             # Keras would work in 16 bits, in which Adam's 0.999 can be 1.
             gradient = tf.IndexedSlices(gradient, tf.range(variable.shape[0]))
         update = self._update(variable, learning_rate)
-        return _backend(update.table).apply(update, _conform(gradient, update.table))
+        _backend(update.table).apply(update, _conform(gradient, update.table))
+        return None
 
     def _dense_step(self, gradient: tf.Tensor, variable: Any, learning_rate: Any) -> None:
         if self._decays(variable):

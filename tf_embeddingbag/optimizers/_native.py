@@ -1,7 +1,11 @@
 """Sparse updates by the compiled ops."""
 
+import collections
+import contextlib
+import contextvars
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -10,23 +14,64 @@ from tf_embeddingbag._native import attributes_of_table
 from tf_embeddingbag.optimizers._update import Update
 
 
+class _Fused(NamedTuple):
+    """An update that works out its own gradient, from the arguments of the `source` op."""
+
+    update: Update
+    lookup: dict[str, Any]
+    source: tf.Operation
+
+
+_held = contextvars.ContextVar[list[_Fused] | None]("held_updates", default=None)
+
+
 def merge(gradient: tf.IndexedSlices, rows: tf.Tensor) -> tf.IndexedSlices:
     indices, values = ops.merge_slices(gradient.indices, gradient.values, rows)
     return tf.IndexedSlices(values, indices, gradient.dense_shape)
 
 
 def apply(update: Update, gradient: tf.IndexedSlices) -> None:
-    variables = (update.table.handle, [slot.handle for slot in update.slots])
     if lookup := _lookup_behind(gradient, update.table):
-        # The gradient op still runs first, for any weights, but skips the output that nobody reads.
-        with tf.control_dependencies([gradient.values.op]):
-            arguments = {**lookup, **update.step_arguments()}
-            del arguments["T"]  # The op infers it.
-            ops.resource_embedding_bag_update(*variables, **arguments)
+        fused = _Fused(update, lookup, gradient.values.op)
+        if (held := _held.get()) is None:
+            _apply_fused([fused])
+        else:
+            held.append(fused)
     else:
+        slots = [slot.handle for slot in update.slots]
         ops.resource_sparse_update(
-            *variables, gradient.indices, gradient.values, **update.step_arguments()
+            update.table.handle, slots, gradient.indices, gradient.values, **update.step_arguments()
         )
+
+
+@contextlib.contextmanager
+def joining_updates() -> Iterator[None]:
+    """Holds back one optimizer's updates, so that the tables of a lookup share one op here too."""
+    held: list[_Fused] = []
+    token = _held.set(held)
+    try:
+        yield
+    finally:
+        _held.reset(token)
+    calls = collections.defaultdict(list)
+    for fused in held:
+        # In one step, only the decay can differ between variables. An unknown one stands alone.
+        decay = tf.get_static_value(fused.update.weight_decay)
+        calls[fused.source, object() if decay is None else float(decay)].append(fused)
+    for call in calls.values():
+        _apply_fused(call)
+
+
+def _apply_fused(call: list[_Fused]) -> None:
+    first = call[0]
+    arguments = {name: [fused.lookup[name] for fused in call] for name in first.lookup}
+    arguments |= first.update.step_arguments()
+    del arguments["T"]  # The op infers it.
+    tables = [fused.update.table.handle for fused in call]
+    slots = [slot.handle for fused in call for slot in fused.update.slots]
+    # The gradient op still runs first, for any weights, but skips the outputs that nobody reads.
+    with tf.control_dependencies([first.source]):
+        ops.resource_embedding_bag_update(tables, slots, **arguments)
 
 
 def _lookup_behind(gradient: tf.IndexedSlices, table: tf.Variable) -> dict[str, Any] | None:
