@@ -186,3 +186,24 @@ def test_functions_within_a_model_are_traced_for_the_export_alone(tmp_path):
     model = model_of(keras.layers.Lambda(lambda keys: concrete(keys), output_shape=(2,)))
     with pytest.raises(ValueError, match=r"DynamicEmbeddingBag.*traced earlier"):
         eb.export(model, tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:.*tf.lite.Interpreter is deprecated", "ignore:.*quantiz")
+@pytest.mark.parametrize("mode", ["int8", "int4"])
+def test_a_quantized_model_with_many_tables(mode, tmp_path):
+    ids = keras.Input([None], dtype="int64", name="ids")
+    many = eb.MultiEmbeddingBag(
+        {"t": {"input_dim": 9, "output_dim": 6}}, {"a": "t", "b": "t"}, concatenate=True
+    )
+    features = [
+        many({"a": ids, "b": ids}),
+        eb.EmbeddingBag(9, 5)(ids),
+        eb.DynamicEmbedding(2, "sum")(ids),
+    ]
+    model = keras.Model(ids, keras.layers.Concatenate()(features))
+    model.quantize(mode)
+    eb.export(model, tmp_path)
+    ids, loaded = np.array([[0, 8, 8], [1, 2, 3]]), tf.saved_model.load(tmp_path)
+    assert tf.int8 in [variable.dtype for variable in loaded.weights]
+    assert_allclose(loaded.serve(ids), model(ids), atol=1e-6)
+    assert_allclose(run_in_litert(tmp_path, ids=ids), model(ids), atol=1e-6)

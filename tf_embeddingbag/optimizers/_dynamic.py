@@ -7,8 +7,31 @@ import tensorflow as tf
 
 from tf_embeddingbag._inputs import accumulator_dtype
 from tf_embeddingbag._library import ops
+from tf_embeddingbag.dynamic._anchor import Anchor, anchor_or_same, without_repeats
 from tf_embeddingbag.dynamic._storage import Storage
 from tf_embeddingbag.optimizers._update import Update, as_float64
+
+
+def join_pairs(grads: Sequence[Any], variables: Sequence[Any] | None) -> tuple[Any, Any]:
+    """Lists each dynamic table once, by its anchor, with all of its gradients."""
+    if variables is None or len(variables := list(variables)) != len(grads):  # For Keras to judge.
+        return grads, variables
+    joined: dict[Any, tuple[Any, Any]] = {}
+    for i, (gradient, given) in enumerate(without_repeats(zip(grads, variables, strict=True))):
+        variable = anchor_or_same(given)
+        is_sparse = isinstance(variable, Anchor) and isinstance(gradient, tf.IndexedSlices)
+        place = ("table", id(variable)) if is_sparse else i
+        joined[place] = (
+            concat([joined[place][0], gradient]) if place in joined else gradient,
+            variable,
+        )
+    return [pair[0] for pair in joined.values()], [pair[1] for pair in joined.values()]
+
+
+def concat(gradients: Sequence[tf.IndexedSlices]) -> tf.IndexedSlices:
+    values = tf.concat([gradient.values for gradient in gradients], axis=0)
+    keys = tf.concat([gradient.indices for gradient in gradients], axis=0)
+    return tf.IndexedSlices(values, keys, gradients[0].dense_shape)
 
 
 def conform(gradient: Any, storage: Storage, name: str) -> tf.IndexedSlices:

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf_embeddingbag.optimizers._dynamic import join_pairs
 from tf_embeddingbag.optimizers._update import values_of, widen, with_values
 
 
@@ -18,6 +19,9 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
     """
 
     trains_dynamic_tables = True
+
+    def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:
+        super().apply(*join_pairs(grads, trainable_variables))  # Unscaling would hide a repeat.
 
     def check_finite(self, grads: Sequence[Any]) -> tf.Tensor:
         finite = [tf.reduce_all(tf.math.is_finite(values_of(g))) for g in grads if g is not None]

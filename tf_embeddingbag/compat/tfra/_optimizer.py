@@ -96,10 +96,7 @@ class _Wrapper(_v1.Optimizer):  # type: ignore[name-defined]
         return self._models[table]
 
     def _gather(self, table: Variable, slices: list[tf.IndexedSlices]) -> "_Batch":
-        keys, values = (
-            tf.concat([getattr(s, part) for s in slices], 0) for part in ("indices", "values")
-        )
-        merged = _dynamic.merge(tf.IndexedSlices(values, keys))
+        merged = _dynamic.merge(_dynamic.concat(slices))
         batch = _Batch(table, merged, self._bp_v2 or table.bp_v2)
         for name in self.get_slot_names():
             if (initial := self.get_slot(self._models[table], name)) is None:

@@ -52,7 +52,8 @@ class Variable(keras.layers.Layer):
             warnings.warn(
                 "partitioner is not used: a hash of the key picks its shard.", stacklevel=2
             )
-        super().__init__(name=name.replace("/", "_"), trainable=trainable)
+        flat_name = name.replace("/", "_")
+        super().__init__(name=flat_name, trainable=trainable)
         self.built, self.supports_jit = True, False
         self.checkpoint, self.bp_v2 = checkpoint, bp_v2
         self._devices = None if devices is None else _on_host(devices)
@@ -67,7 +68,7 @@ class Variable(keras.layers.Layer):
                 **types,
                 seed=seed,
                 devices=self._devices,
-                name=self.name,
+                name=flat_name,
                 trainable=trainable,
             )
             self.storage = self.table.storage
