@@ -4,6 +4,7 @@
 #define KERNELS_DYNAMIC_RESOURCE_H_
 
 #include <string>
+#include <type_traits>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -12,6 +13,7 @@
 #include "kernels/dynamic/table.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/framework/resource_base.h"
+#include "tensorflow/core/framework/resource_var.h"
 #include "tensorflow/core/platform/mutex.h"
 #include "tensorflow/core/platform/refcount.h"
 #include "tensorflow/core/platform/statusor.h"
@@ -29,7 +31,8 @@ struct DynamicResource : tf::ResourceBase {
                                                                      int input, tf::DataType dtype);
 
   const tf::DataType dtype;
-  tf::mutex mutex;
+  // As in a variable. Unlike std::shared_mutex, it does not let readers starve a writer.
+  std::remove_pointer_t<decltype(std::declval<tf::Var>().mu())> mutex;
   dynamic::Table table;
 };
 
