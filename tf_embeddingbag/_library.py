@@ -64,6 +64,11 @@ if _chosen_target := os.environ.get("TF_EMBEDDINGBAG_SIMD"):
     _limit_simd_target(_chosen_target)
 
 
+def release_free_memory() -> None:
+    """Has the C library give the system what has been freed."""
+    _c_api.malloc_trim(0)
+
+
 def build_info() -> dict[str, Any]:
     """Describes the compiled library.
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tf_embeddingbag import _distribute, _private_api
 from tf_embeddingbag._inputs import AnyTensor
+from tf_embeddingbag._library import release_free_memory
 from tf_embeddingbag._pooling import Pooling, integer
 from tf_embeddingbag.dynamic import _delta, _editing, _lookup
 from tf_embeddingbag.dynamic._anchor import Anchor
@@ -140,9 +141,10 @@ class DynamicTable(keras.layers.Layer):
 
     def save_own_variables(self, store: Any) -> None:
         parts = self.storage.save()
-        # Each is freed as the store grows. The C library returns memory from the end of its heaps.
-        for name in reversed(PART_NAMES):
-            store[name] = np.frombuffer(parts.pop().numpy(), np.uint8)
+        for name in PART_NAMES:
+            store[name] = data = np.frombuffer(parts.pop(0).numpy(), np.uint8)
+            if data.nbytes > 1 << 20:  # A .keras file grows in memory, so the parts must make way.
+                release_free_memory()
 
     def load_own_variables(self, store: Any) -> None:
         if missing := set(PART_NAMES) - set(store.keys()):
