@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from tf_embeddingbag import _shards, _sparse_bags
 from tf_embeddingbag._backend import Backend, backend_for
 from tf_embeddingbag._bags import Bags
-from tf_embeddingbag._inputs import AnyTensor, as_ids
+from tf_embeddingbag._inputs import AnyTensor, as_ids, as_read
 from tf_embeddingbag._pooling import Pooling
 from tf_embeddingbag.dynamic import _lookup
 from tf_embeddingbag.dynamic._keys import as_keys
@@ -82,7 +81,7 @@ def safe_embedding_lookup_sparse(
 class _Fixed:
     def __init__(self, params: Any) -> None:
         self._shards = _shards.from_list(params)
-        self._variable = params if isinstance(params, keras.Variable) else None
+        self._params = params
         self.dtype = self._shards[0].dtype
         self.backend: Backend = backend_for(self._shards[0])
         if (count := len(self._shards)) > 1:
@@ -94,9 +93,7 @@ class _Fixed:
         return as_ids(ids)
 
     def pool(self, bags: Bags, pooling: Pooling) -> tf.Tensor:
-        pooled = _shards.pool(self._shards, bags, pooling)
-        # Within a mixed-precision layer, a Keras variable reads as the layer's compute type.
-        return pooled if self._variable is None else tf.cast(pooled, self._variable.dtype)
+        return as_read(_shards.pool(self._shards, bags, pooling), self._params)
 
 
 class _Dynamic:

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from tf_embeddingbag import _native, _quantized_lookup, _shards
 from tf_embeddingbag._backend import backend_for
 from tf_embeddingbag._bags import from_ordering, to_bags
 from tf_embeddingbag._checks import Check, asserting
-from tf_embeddingbag._inputs import AnyTensor, as_ids, as_table, as_weights
+from tf_embeddingbag._inputs import AnyTensor, as_ids, as_read, as_table, as_weights
 from tf_embeddingbag._pooling import Pooling
 from tf_embeddingbag._quantized import QuantizedTable
 from tf_embeddingbag.dynamic import _table
@@ -65,7 +64,7 @@ def embedding_bag(
         if shards[0].shape.rank not in (2, None):
             raise ValueError(f"params must be [rows, width], but has shape {shards[0].shape}.")
         bags = to_bags(as_ids(indices), as_weights(weights, shards[0]), backend_for(shards[0]))
-        return bags.restore(_as_read(_shards.pool(shards, bags, pooling), params))
+        return bags.restore(as_read(_shards.pool(shards, bags, pooling), params))
 
 
 def sparse_segment_combine(
@@ -116,12 +115,7 @@ def sparse_segment_combine(
             pooled = backend.pool(table, bags, pooling)
             known_count = None if count is None else tf.get_static_value(count)
             pooled.set_shape(tf.TensorShape([known_count]).concatenate(table.shape[1:]))
-        return _as_read(pooled, data)
-
-
-def _as_read(pooled: tf.Tensor, params: Any) -> tf.Tensor:
-    """Within a mixed-precision layer, a Keras variable reads as the layer's compute type."""
-    return tf.cast(pooled, params.dtype) if isinstance(params, keras.Variable) else pooled
+        return as_read(pooled, data)
 
 
 def _vector(tensor: AnyTensor, name: str) -> tf.Tensor:

@@ -98,6 +98,11 @@ def as_table(value: Any, name: str, dtypes: tuple[tf.DType, ...] = TABLE_DTYPES)
     return table
 
 
+def as_read(pooled: tf.Tensor, params: Any) -> tf.Tensor:
+    """Within a mixed-precision layer, a Keras variable reads as the layer's compute type."""
+    return tf.cast(pooled, params.dtype) if isinstance(params, keras.Variable) else pooled
+
+
 def _local_replica(variable: tf.Variable) -> tf.Variable:
     """A mirrored variable has no handle outside a replica, where `fit` calls a model once."""
     if isinstance(variable, tf.distribute.DistributedValues) and (

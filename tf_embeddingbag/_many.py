@@ -10,8 +10,8 @@ import tensorflow as tf
 from tf_embeddingbag import _native, _quantized_lookup, _shards
 from tf_embeddingbag._backend import needs_portable
 from tf_embeddingbag._bags import to_bags
-from tf_embeddingbag._functions import _as_read, embedding_bag
-from tf_embeddingbag._inputs import AnyTensor, Table, as_ids, as_weights
+from tf_embeddingbag._functions import embedding_bag
+from tf_embeddingbag._inputs import AnyTensor, Table, as_ids, as_read, as_weights
 from tf_embeddingbag._pooling import Pooling
 from tf_embeddingbag._quantized import QuantizedTable
 from tf_embeddingbag.dynamic._table import DynamicTable
@@ -97,7 +97,7 @@ def pool_together(lookups: dict[str, Lookup]) -> dict[str, AnyTensor]:
         for (bags, _, label), pooled in zip(
             requests, module.pool_all(tables, requests), strict=True
         ):
-            outputs[label] = bags.restore(_as_read(pooled, lookups[label].params))
+            outputs[label] = bags.restore(as_read(pooled, lookups[label].params))
     return outputs
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from tf_embeddingbag import _distribute
+from tf_embeddingbag import _distribute, _shards
 
 _RANDOM = (
     keras.initializers.RandomUniform,
@@ -23,7 +23,7 @@ def add_table(layer: keras.Layer, shape: tuple[int, int], initializer: Any, **op
         with _distribute.on_next_server():
             return layer.add_weight(shape, initializer, name="embeddings", **options)
 
-    sizes = [rows // count + (i < rows % count) for i in range(count)]
+    sizes = _shards.even_sizes(rows, count)
     # Where it can, each server draws its own rows: the whole table may fit nowhere.
     if isinstance(initializer, (keras.initializers.Zeros, keras.initializers.Ones)):
         initializers = [initializer] * count
