@@ -4,7 +4,7 @@ PYTHON ?= python3
 RUN := .venv/bin/python
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
-.PHONY: build demo test test-install lint format bench peers clean
+.PHONY: build demo test lint format bench peers clean
 
 build: .bazelrc.configured
 	$(RUN) -m tools.build_runtime
@@ -14,9 +14,6 @@ demo: build
 
 test: build
 	$(RUN) -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(PYTEST_FLAGS)
-
-test-install:
-	PYTHON="$(PYTHON)" tools/check_install.sh
 
 lint: .bazelrc.configured
 	$(RUN) -m tools.lint
@@ -35,6 +32,8 @@ peers:
 clean:
 	-.tools/bazel clean --expunge
 	rm -rf .bazelrc.configured .peers .tools .venv build tf_embeddingbag/lib
+
+include $(wildcard tests/*/targets.mk)
 
 .venv/.installed: requirements-dev.txt
 	$(PYTHON) -m venv .venv

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import functools
+import warnings
 from collections.abc import Iterator
 from typing import Protocol
 
@@ -11,6 +12,7 @@ import tensorflow as tf
 from tf_embeddingbag import _native, _portable, _private_api
 from tf_embeddingbag._bags import Bags, Ordering, SparseOrderer
 from tf_embeddingbag._inputs import Table
+from tf_embeddingbag._library import has_cuda_kernels
 from tf_embeddingbag._pooling import Pooling
 
 
@@ -47,17 +49,38 @@ def portable_is_requested() -> bool:
 
 
 def needs_portable(table: Table) -> bool:
-    return portable_is_requested() or _private_api.is_tracing_for_xla() or not _is_on_cpu(table)
+    return portable_is_requested() or _private_api.is_tracing_for_xla() or not _has_kernels(table)
 
 
 def backend_for(table: Table) -> Backend:
     return _portable if needs_portable(table) else _native
 
 
-def _is_on_cpu(table: Table) -> bool:
-    if device_type := _device_type(table.device):
-        return device_type == "CPU"
-    return not tf.config.get_visible_devices("GPU")  # TensorFlow would prefer one.
+def prefers_kernels_to_xla() -> bool:
+    """Keras turns XLA on wherever it sees a GPU, and XLA would bypass the CUDA kernels."""
+    return has_cuda_kernels() and _sees_gpu() and not portable_is_requested()
+
+
+def _has_kernels(table: Table) -> bool:
+    # TensorFlow prefers a GPU for what has not been placed.
+    device_type = _device_type(table.device) or ("GPU" if _sees_gpu() else "CPU")
+    if device_type == "GPU" and not has_cuda_kernels() and _sees_gpu():
+        _warn_of_missing_kernels()
+    return device_type == "CPU" or (device_type == "GPU" and has_cuda_kernels())
+
+
+def _sees_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
+@functools.cache
+def _warn_of_missing_kernels() -> None:
+    warnings.warn(
+        "tf_embeddingbag was built without CUDA, so tables on a GPU get stock TensorFlow ops, "
+        "which are slower and need more memory. To build its GPU kernels, install it again with "
+        "TF_EMBEDDINGBAG_CUDA=1 in the environment.",
+        stacklevel=2,
+    )
 
 
 @functools.cache

@@ -64,6 +64,10 @@ if _chosen_target := os.environ.get("TF_EMBEDDINGBAG_SIMD"):
     _limit_simd_target(_chosen_target)
 
 
+def has_cuda_kernels() -> bool:
+    return bool(_record["cuda"])
+
+
 def release_free_memory() -> None:
     """Has the C library give the system what has been freed."""
     _c_api.malloc_trim(0)

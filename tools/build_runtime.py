@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tools import configure
+from tools import configure, cuda
 
 TARGET = "//:runtime"
 
@@ -35,7 +35,8 @@ def build(bazel: list[str], flags: list[str], destination: Path) -> None:
 
 def build_in_isolation(destination: Path) -> None:
     """Builds for the running interpreter, and leaves the checkout's own configuration alone."""
-    flags = [*configure.bazel_flags(os.environ.get("HIGHWAY")), "--symlink_prefix=/"]
+    flags = configure.bazel_flags(os.environ.get("HIGHWAY"), cuda.requested())
+    flags.append("--symlink_prefix=/")
     with tempfile.TemporaryDirectory() as output_base:
         bazel = [*configure.find_bazel(os.environ.get("BAZEL")), f"--output_base={output_base}"]
         try:

@@ -6,6 +6,7 @@ import importlib
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -18,8 +19,8 @@ def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tf_embeddingbag"
 
 
-def install(package: str, version: str) -> Path:
-    """Returns the prefix that holds the package, installing it on first use."""
+def install(package: str, version: str, companions: Sequence[str] = ()) -> Path:
+    """Returns the prefix that holds the packages, installing them on first use."""
     prefix = cache_directory() / f"{package}-{version}"
     prefix.mkdir(parents=True, exist_ok=True)
     complete = prefix / ".complete"
@@ -28,7 +29,9 @@ def install(package: str, version: str) -> Path:
         if not complete.exists():
             print(f"Installing {package} {version} from conda-forge into {prefix}", file=sys.stderr)
             try:
-                asyncio.run(_install(f"{package}=={version}", prefix))
+                asyncio.run(
+                    _install([f"{name}={version}" for name in (package, *companions)], prefix)
+                )
             except Exception as error:  # rattler's errors share no base class.
                 raise SystemExit(
                     f"Could not install {package} {version} from conda-forge: {error}\n"
@@ -38,10 +41,10 @@ def install(package: str, version: str) -> Path:
     return prefix
 
 
-async def _install(spec: str, prefix: Path) -> None:
+async def _install(specs: list[str], prefix: Path) -> None:
     rattler = _import_rattler()
     records = await rattler.solve(
-        ["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect()
+        ["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect()
     )
     await rattler.install(records, target_prefix=prefix, show_progress=False)
 

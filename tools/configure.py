@@ -1,4 +1,4 @@
-"""Finds TensorFlow, Highway and Bazel, and records them for `bazel build`."""
+"""Finds TensorFlow, Highway, Bazel and CUDA, and records them for `bazel build`."""
 
 import argparse
 import os
@@ -7,7 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from tools import conda
+from tools import conda, cuda
 
 ROOT = Path(__file__).resolve().parent.parent
 BAZEL_VERSION = (ROOT / ".bazelversion").read_text().strip()
@@ -55,11 +55,11 @@ def find_tensorflow() -> dict[str, str]:
     }
 
 
-def bazel_flags(own_highway: str | None) -> list[str]:
+def bazel_flags(own_highway: str | None, architectures: str | None) -> list[str]:
     """Returns the flags that tell tools/repositories.bzl where the dependencies are."""
     if not shutil.which(os.environ.get("CC", "g++")):
         raise SystemExit("No C++ compiler was found. Install g++, or set CC to another compiler.")
-    settings = find_tensorflow() | find_highway(own_highway)
+    settings = find_tensorflow() | find_highway(own_highway) | cuda.settings(architectures)
     # With the cache, `pip install` and `make` compile each file once between them.
     cache = f"--disk_cache={conda.cache_directory() / 'bazel'}"
     return [cache, *(f"--repo_env={name}={value}" for name, value in settings.items())]
@@ -77,9 +77,18 @@ def main() -> None:
         default=os.environ.get("HIGHWAY"),
         help=f"your Highway's prefix (default: $HIGHWAY, or {HIGHWAY_VERSION} from conda-forge)",
     )
+    parser.add_argument(
+        "--cuda",
+        nargs="?",
+        const=cuda.ARCHITECTURES,
+        default=cuda.requested(),
+        metavar="ARCHITECTURES",
+        help=f"also build the GPU kernels, for {cuda.ARCHITECTURES} unless you name others. The "
+        f"toolkit is $TF_EMBEDDINGBAG_CUDA_HOME, or CUDA {cuda.VERSION} from conda-forge",
+    )
     arguments = parser.parse_args()
 
-    flags = bazel_flags(arguments.highway)
+    flags = bazel_flags(arguments.highway, arguments.cuda)
     launcher = ROOT / ".tools/bazel"
     command = find_bazel(arguments.bazel)
     if command != [str(launcher)]:

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_embeddingbag._backend import portable_is_requested
+from tf_embeddingbag._backend import portable_is_requested, prefers_kernels_to_xla
 from tf_embeddingbag._functions import embedding_bag
 from tf_embeddingbag._inputs import AnyTensor, as_ids, as_table, as_weights
 from tf_embeddingbag._many import Lookup
@@ -81,7 +81,10 @@ class EmbeddingBag(LookupLayer):
 
     @property
     def supports_jit(self) -> bool:
-        """False for ragged or sparse ids: XLA would compile anew for each number of ids."""
+        """False for ragged or sparse ids, for each number of which XLA would compile anew, and
+        where the CUDA kernels serve the table."""
+        if prefers_kernels_to_xla():
+            return False
         return self._allows_jit and (not self._id_count_varies or portable_is_requested())
 
     @supports_jit.setter

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf_embeddingbag._backend import prefers_kernels_to_xla
 from tf_embeddingbag._inputs import check_id_dtype
 from tf_embeddingbag._pooling import integer
 from tf_embeddingbag._routed import output_shape, routed_matmul
@@ -59,6 +60,15 @@ class RoutedDense(keras.layers.Layer):
         self.kernel_constraint = keras.constraints.get(kernel_constraint)
         self.bias_constraint = keras.constraints.get(bias_constraint)
         self.supports_masking = True
+
+    @property
+    def supports_jit(self) -> bool:
+        """False where the CUDA kernels serve the layer."""
+        return self._allows_jit and not prefers_kernels_to_xla()
+
+    @supports_jit.setter
+    def supports_jit(self, value: bool) -> None:
+        self._allows_jit = value
 
     def build(self, inputs_shape: Any) -> None:
         if len(inputs_shape) == 0 or inputs_shape[-1] is None:
