@@ -3,11 +3,14 @@ load("//tools:options.bzl", "COPTS")
 cc_library(
     name = "attributes",
     hdrs = ["attributes.h"],
-    visibility = ["//ops:__pkg__"],
+    visibility = [
+        "//kernels:__subpackages__",
+        "//ops:__pkg__",
+    ],
     deps = ["@tensorflow//:framework"],
 )
 
-# The OpKernels. They check, allocate, and call the level below.
+# The CPU's OpKernels. They check, allocate, and call the level below.
 cc_library(
     name = "kernels",
     srcs = glob(
@@ -25,6 +28,7 @@ cc_library(
         "//kernels/core",
         "//kernels/cpu",
         "//kernels/dynamic",
+        "//kernels/shared",
         "@tensorflow//:framework",
     ],
     alwayslink = True,

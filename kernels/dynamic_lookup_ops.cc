@@ -13,8 +13,8 @@
 #include "kernels/dynamic/table.h"
 #include "kernels/dynamic/unique_keys.h"
 #include "kernels/dynamic_resource.h"
-#include "kernels/lookup_op.h"
-#include "kernels/update_op.h"
+#include "kernels/shared/lookup_reader.h"
+#include "kernels/shared/update_reader.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/platform/statusor.h"
 
@@ -23,33 +23,34 @@ namespace {
 
 using dynamic::Table;
 
-class DynamicBagOp final : public LookupOp {
+class DynamicBagOp final : public CpuOp {
  public:
-  using LookupOp::LookupOp;
+  explicit DynamicBagOp(tf::OpKernelConstruction* context) : CpuOp(context), reader_(context) {}
 
  private:
-  static constexpr auto kAnchor = static_cast<InputList>(kMaxNorm + 1);
+  static constexpr int kAnchor = kMaxNorm + 1;
 
   absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const override {
-    return ForEachTable(context, threads, [&](const Call& call) {
-      return ReadTable(context, call.Index(kParams), dtype(),
-                       [&](const Table& table) { return RunTable(call, table); });
+    return reader_.ForEachTable(context, [&](const Call& call) {
+      return ReadTable(context, call.Index(kParams), output_type(kOutput),
+                       [&](const Table& table) { return RunTable(call, table, threads); });
     });
   }
 
-  absl::Status RunTable(const Call& call, const Table& table) const {
+  absl::Status RunTable(const Call& call, const Table& table, const cpu::Threads& threads) const {
     TF_RETURN_IF_ERROR(CheckAnchor(call.Input(kAnchor), table));
-    TF_ASSIGN_OR_RETURN(const auto inputs, ReadInputs(call, call.Input(kAnchor)));
-    TF_ASSIGN_OR_RETURN(const Pooled pooled, AllocatePooled(call, inputs));
-    return VisitElementType(dtype(), [&](auto element) {
+    TF_ASSIGN_OR_RETURN(const auto inputs, reader_.Read(call, call.Input(kAnchor)));
+    TF_RETURN_IF_ERROR(inputs.CheckSplits());
+    return VisitElementType(output_type(kOutput), [&](auto element) -> absl::Status {
       using T = decltype(element);
-      const int64_t width = inputs.table_shape.width;
-      dynamic::Pool<T>::Run(table, inputs.As<T>().bags, inputs.pooling,
-                            MatrixOf<T>(*pooled.output, width),
-                            MatrixOf<int32_t>(*pooled.argmax, width), call.threads);
+      TF_ASSIGN_OR_RETURN(const auto pooled, AllocatePooled<T>(call, inputs));
+      dynamic::Pool<T>::Run(table, inputs.As<T>().bags, inputs.pooling, pooled.output,
+                            pooled.argmax, threads);
       return absl::OkStatus();
     });
   }
+
+  LookupReader reader_;
 };
 
 class DynamicLookupOp final : public CpuOp {
@@ -120,17 +121,18 @@ class CountOp final : public CpuOp {
   }
 };
 
-class DynamicUpdateOp final : public UpdateOp {
+class DynamicUpdateOp final : public CpuOp {
  public:
-  using UpdateOp::UpdateOp;
+  explicit DynamicUpdateOp(tf::OpKernelConstruction* context) : CpuOp(context), step_(context) {}
 
  private:
   enum Input : uint8_t { kTable, kKeys, kValues, kInitialSlots };
 
   absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const override {
-    return WriteTable(context, dtype(), [&](Table& table) {
-      return VisitElementType(
-          dtype(), [&](auto element) { return RunAs<decltype(element)>(context, table, threads); });
+    return WriteTable(context, step_.dtype(), [&](Table& table) {
+      return VisitElementType(step_.dtype(), [&](auto element) {
+        return RunAs<decltype(element)>(context, table, threads);
+      });
     });
   }
 
@@ -140,14 +142,14 @@ class DynamicUpdateOp final : public UpdateOp {
     using V = Accumulator<T>;
     const int64_t width = table.options().type.width;
     const tf::Tensor& initial = context->input(kInitialSlots);
-    TF_ASSIGN_OR_RETURN(auto update, ReadStep<T>(context, initial.NumElements()));
+    TF_ASSIGN_OR_RETURN(auto update, step_.ReadStep<T>(context, initial.NumElements()));
     TF_ASSIGN_OR_RETURN(const auto keys, ReadKeys(context->input(kKeys)));
     TF_ASSIGN_OR_RETURN(
         const auto gradient,
         ReadSlices<V>(context->input(kKeys), context->input(kValues), {0, width, {width}}));
     std::vector<dynamic::SlotType> slots(initial.NumElements());
     for (size_t i = 0; i < slots.size(); ++i) {
-      slots[i] = {absl::StrCat(rule_name(), "/", i), update.IsRowwise() ? 1 : width,
+      slots[i] = {absl::StrCat(step_.rule_name(), "/", i), update.IsRowwise() ? 1 : width,
                   DataOf<const double>(initial)[i]};
     }
 
@@ -162,6 +164,8 @@ class DynamicUpdateOp final : public UpdateOp {
     table.EndStep();
     return absl::OkStatus();
   }
+
+  StepReader step_;
 };
 
 REGISTER_KERNEL_BUILDER(Name("DynamicEmbeddingBag").Device(tf::DEVICE_CPU), DynamicBagOp);

@@ -9,7 +9,7 @@
 #include "kernels/attributes.h"
 #include "kernels/cpu_op.h"
 #include "kernels/dynamic/table.h"
-#include "kernels/lookup_inputs.h"
+#include "kernels/shared/lookup_inputs.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/framework/resource_mgr.h"
 #include "tensorflow/core/platform/statusor.h"

@@ -6,163 +6,90 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "kernels/attributes.h"
-#include "kernels/core/pooling.h"
 #include "kernels/core/update.h"
 #include "kernels/cpu/bag_update.h"
 #include "kernels/cpu/balance.h"
 #include "kernels/cpu/merge.h"
 #include "kernels/cpu/sparse_update.h"
 #include "kernels/cpu_op.h"
-#include "kernels/lookup_inputs.h"
 #include "kernels/lookup_op.h"
-#include "kernels/tables.h"
-#include "kernels/update_op.h"
+#include "kernels/shared/lookup_inputs.h"
+#include "kernels/shared/tables.h"
+#include "kernels/shared/update_reader.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/platform/statusor.h"
 
 namespace tf_embeddingbag {
 namespace {
 
-// Checks a sparse gradient, ids included, against the shape of its table.
-template <typename V>
-absl::StatusOr<Slices<V>> ReadSlicesOfRows(const tf::Tensor& indices, const tf::Tensor& values,
-                                           const TableShape& table) {
-  TF_ASSIGN_OR_RETURN(const auto slices, ReadSlices<V>(indices, values, table));
-  const IdFilter filter(Pooling(), table.rows);
-  if (const auto position = filter.FindError(slices.ids, 0, slices.values.rows)) {
-    return Invalid("The gradient's ",
-                   DescribeBadId(absl::StrCat(*position), slices.ids[*position], table.rows));
-  }
-  return slices;
-}
-
-// An update whose first inputs are N variables, and then the slots of each in turn.
-class VariableUpdateOp : public UpdateOp {
+class SparseUpdateOp final : public CpuOp {
  public:
-  explicit VariableUpdateOp(tf::OpKernelConstruction* context) : UpdateOp(context) {
-    if (context->HasAttr("N")) OP_REQUIRES_OK(context, context->GetAttr("N", &tables_));
-    int all_slots = 0;
-    OP_REQUIRES_OK(context, context->GetAttr("num_slots", &all_slots));
-    OP_REQUIRES(context, all_slots % tables_ == 0, Invalid("All tables must have as many slots."));
-    slots_ = all_slots / tables_;
-    dtypes_.assign(tables_, dtype());
-    dtypes_.insert(dtypes_.end(), all_slots, AccumulatorType(dtype()));
-  }
-
- protected:
-  int TableCount() const { return tables_; }
-
-  // Lists are counted from the first after the slots.
-  const tf::Tensor& InputOf(tf::OpKernelContext* context, int list, int table = 0) const {
-    return context->input((1 + slots_ + list) * tables_ + table);
-  }
-
-  absl::Status Open(tf::OpKernelContext* context, Tables& variables) const {
-    return variables.OpenForWriting(context, dtypes_);
-  }
-
-  template <typename T>
-  absl::StatusOr<Update<T>> ReadUpdate(tf::OpKernelContext* context, const Tables& variables,
-                                       int table = 0) const {
-    TF_ASSIGN_OR_RETURN(const auto shape, TableShape::Of(variables[table]));
-    TF_ASSIGN_OR_RETURN(auto update, ReadStep<T>(context, slots_));
-    update.table = {DataOf<T>(variables[table]), shape.rows, shape.width};
-    const tf::TensorShape slot_shape =
-        update.IsRowwise() ? tf::TensorShape({shape.rows}) : variables[table].shape();
-    for (int slot = 0; slot < slots_; ++slot) {
-      const tf::Tensor& tensor = variables[tables_ + table * slots_ + slot];
-      if (tensor.shape() != slot_shape) {
-        return Invalid("Slot ", slot, " must have shape ", slot_shape.DebugString(),
-                       ", but has shape ", tensor.shape().DebugString(), ".");
-      }
-      update.slots[slot] = DataOf<Accumulator<T>>(tensor);
-    }
-    return update;
-  }
+  explicit SparseUpdateOp(tf::OpKernelConstruction* context) : CpuOp(context), reader_(context) {}
 
  private:
-  std::vector<tf::DataType> dtypes_;  // Of the tables and their slots.
-  int tables_ = 1;
-  int slots_ = 0;  // Of each table.
-};
-
-class SparseUpdateOp final : public VariableUpdateOp {
- public:
-  using VariableUpdateOp::VariableUpdateOp;
-
- private:
-  enum Input : uint8_t { kIndices, kValues };
-
   absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const override {
-    return VisitElementType(dtype(), [&](auto element) -> absl::Status {
+    return VisitElementType(reader_.dtype(), [&](auto element) -> absl::Status {
       using T = decltype(element);
+      const Call call = reader_.PastSlots({context, 0, 1});
       Tables variables;
-      TF_RETURN_IF_ERROR(Open(context, variables));
-      TF_ASSIGN_OR_RETURN(const auto update, ReadUpdate<T>(context, variables));
+      TF_RETURN_IF_ERROR(reader_.Open(context, variables));
+      TF_ASSIGN_OR_RETURN(const auto update, reader_.ReadUpdate<T>(context, variables));
       TF_ASSIGN_OR_RETURN(const auto shape, TableShape::Of(variables[0]));
-      TF_ASSIGN_OR_RETURN(const auto gradient,
-                          ReadSlicesOfRows<Accumulator<T>>(InputOf(context, kIndices),
-                                                           InputOf(context, kValues), shape));
+      TF_ASSIGN_OR_RETURN(
+          const auto gradient,
+          ReadSlices<Accumulator<T>>(call.Input(kIndices), call.Input(kSliceValues), shape));
+      TF_RETURN_IF_ERROR(CheckSliceIds(call.Input(kIndices), shape.rows));
       cpu::SparseUpdate<T>::Run(update, gradient, threads);
       return absl::OkStatus();
     });
   }
+
+  UpdateReader reader_;
 };
 
-class BagUpdateOp final : public VariableUpdateOp {
+class BagUpdateOp final : public CpuOp {
  public:
-  explicit BagUpdateOp(tf::OpKernelConstruction* context) : VariableUpdateOp(context) {
-    OP_REQUIRES_VALUE(poolings_, context, ReadPoolings(context));
-    OP_REQUIRES_VALUE(ragged_, context, PerTable(context, "ragged", false));
-    OP_REQUIRES_VALUE(weighted_, context, PerTable(context, "weighted", false));
-  }
+  explicit BagUpdateOp(tf::OpKernelConstruction* context)
+      : CpuOp(context), updates_(context), lookups_(context) {}
 
  private:
-  enum Input : uint8_t { kIndices, kRowSplits, kWeights, kUpstream };
-
   absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const override {
+    const int count = lookups_.tables();
     Tables variables;
-    TF_RETURN_IF_ERROR(Open(context, variables));
-    std::vector<LookupInputs> inputs(TableCount());
-    std::vector<double> costs(TableCount());
-    for (int table = 0; table < TableCount(); ++table) {
-      TF_ASSIGN_OR_RETURN(inputs[table], ReadInputs(context, variables, table));
-      costs[table] = LookupCost(inputs[table], dtype());
-    }
+    TF_RETURN_IF_ERROR(updates_.Open(context, variables));
+    std::vector<LookupInputs> inputs(count);
+    std::vector<double> costs(count);
+    TF_RETURN_IF_ERROR(lookups_.ForEachTable(context, [&](const Call& call) -> absl::Status {
+      TF_ASSIGN_OR_RETURN(inputs[call.table],
+                          lookups_.ReadUnclipped(updates_.PastSlots(call), variables[call.table]));
+      costs[call.table] = LookupCost(inputs[call.table], updates_.dtype());
+      return inputs[call.table].CheckSplits();
+    }));
 
-    std::vector<absl::Status> outcomes(TableCount());
+    std::vector<absl::Status> outcomes(count);
     cpu::RunBalanced(costs, threads, [&](int table, const cpu::Threads& share) {
-      outcomes[table] = dtype() == tf::DT_FLOAT
-                            ? RunTable<float>(context, variables, table, inputs[table], share)
-                            : RunTable<double>(context, variables, table, inputs[table], share);
+      const Call call = updates_.PastSlots({context, table, count});
+      outcomes[table] = updates_.dtype() == tf::DT_FLOAT
+                            ? RunTable<float>(call, variables, inputs[table], share)
+                            : RunTable<double>(call, variables, inputs[table], share);
     });
-    for (const absl::Status& outcome : outcomes) TF_RETURN_IF_ERROR(outcome);
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<LookupInputs> ReadInputs(tf::OpKernelContext* context, const Tables& variables,
-                                          int table) const {
-    return LookupInputs::Check(variables[table], InputOf(context, kIndices, table),
-                               ragged_[table] ? &InputOf(context, kRowSplits, table) : nullptr,
-                               weighted_[table] ? &InputOf(context, kWeights, table) : nullptr,
-                               poolings_[table]);
+    return lookups_.ForEachTable(context, [&](const Call& call) { return outcomes[call.table]; });
   }
 
   template <typename V>
-  absl::Status RunTable(tf::OpKernelContext* context, const Tables& variables, int table,
-                        const LookupInputs& inputs, const cpu::Threads& threads) const {
-    TF_ASSIGN_OR_RETURN(const auto update, ReadUpdate<V>(context, variables, table));
-    const tf::Tensor& upstream = InputOf(context, kUpstream, table);
+  absl::Status RunTable(const Call& call, const Tables& variables, const LookupInputs& inputs,
+                        const cpu::Threads& threads) const {
+    TF_ASSIGN_OR_RETURN(const auto update,
+                        updates_.ReadUpdate<V>(call.context, variables, call.table));
+    const tf::Tensor& upstream = call.Input(kFusedUpstream);
     TF_RETURN_IF_ERROR(inputs.CheckLikeOutput("grad", upstream));
     const bool valid = cpu::UpdateFromBags(
         update, inputs.As<V>(), MatrixOf<const V>(upstream, update.table.width), threads);
     return valid ? absl::OkStatus() : inputs.BadIdError();
   }
 
-  std::vector<Pooling> poolings_;
-  std::vector<bool> ragged_;
-  std::vector<bool> weighted_;
+  UpdateReader updates_;
+  LookupReader lookups_;
 };
 
 class MergeSlicesOp final : public CpuOp {
@@ -171,13 +98,7 @@ class MergeSlicesOp final : public CpuOp {
 
  private:
   absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const override {
-    const tf::Tensor& rows = context->input(2);
-    if (rows.dims() != 0 || rows.scalar<int64_t>()() < 0 ||
-        rows.scalar<int64_t>()() > cpu::kMaxKeyLimit) {
-      return Invalid("num_rows must be a scalar from 0 to ", cpu::kMaxKeyLimit, ".");
-    }
-    TF_ASSIGN_OR_RETURN(auto table, TableShape::Of(context->input(1)));
-    table.rows = rows.scalar<int64_t>()();
+    TF_ASSIGN_OR_RETURN(const auto table, ReadMergedShape(context));
     return context->input_dtype(1) == tf::DT_FLOAT ? RunAs<float>(context, table, threads)
                                                    : RunAs<double>(context, table, threads);
   }
@@ -186,7 +107,8 @@ class MergeSlicesOp final : public CpuOp {
   static absl::Status RunAs(tf::OpKernelContext* context, const TableShape& table,
                             const cpu::Threads& threads) {
     const tf::Tensor& indices = context->input(0);
-    TF_ASSIGN_OR_RETURN(const auto slices, ReadSlicesOfRows<V>(indices, context->input(1), table));
+    TF_ASSIGN_OR_RETURN(const auto slices, ReadSlices<V>(indices, context->input(1), table));
+    TF_RETURN_IF_ERROR(CheckSliceIds(indices, table.rows));
     if (cpu::IsMerged(slices.ids, slices.values.rows)) {
       TF_ASSIGN_OR_RETURN(auto* ids, AllocateOutput(context, 0, indices.shape()));
       auto* wide = DataOf<int64_t>(*ids);
@@ -196,14 +118,10 @@ class MergeSlicesOp final : public CpuOp {
     }
 
     const cpu::Merger<V> merger(slices, table.rows, threads);
-    const tf::TensorShape ids_shape({merger.count()});
-    TF_ASSIGN_OR_RETURN(const auto values_shape, table.RowsFor(ids_shape));
-    TF_ASSIGN_OR_RETURN(auto* ids, AllocateOutput(context, 0, ids_shape));
-    TF_ASSIGN_OR_RETURN(auto* values, AllocateOutput(context, 1, values_shape));
-    std::copy_n(merger.ids(), merger.count(), DataOf<int64_t>(*ids));
-    const Matrix<V> merged = MatrixOf<V>(*values, table.width);
+    TF_ASSIGN_OR_RETURN(const auto merged, AllocateMerged<V>(context, table, merger.count()));
+    std::copy_n(merger.ids(), merger.count(), merged.ids);
     merger.ForEachRun(threads, [&](int64_t first, Matrix<const V> sums) {
-      std::copy_n(sums.data, sums.rows * sums.width, merged.Row(first));
+      std::copy_n(sums.data, sums.rows * sums.width, merged.values.Row(first));
     });
     return absl::OkStatus();
   }

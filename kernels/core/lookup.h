@@ -3,6 +3,8 @@
 #ifndef KERNELS_CORE_LOOKUP_H_
 #define KERNELS_CORE_LOOKUP_H_
 
+#include <cstdint>
+
 #include "kernels/core/pooling.h"
 #include "kernels/core/views.h"
 
@@ -16,6 +18,13 @@ struct Lookup {
   Pooling pooling;
 
   IdFilter filter() const { return IdFilter(pooling, table.rows); }
+};
+
+// What the forward pass writes: a row of each for every bag.
+template <typename T>
+struct Pooled {
+  Matrix<T> output;
+  Matrix<int32_t> argmax;  // Only under `max`.
 };
 
 }  // namespace tf_embeddingbag

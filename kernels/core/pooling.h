@@ -8,6 +8,7 @@
 #include <limits>
 #include <optional>
 
+#include "kernels/core/host_device.h"
 #include "kernels/core/views.h"
 
 namespace tf_embeddingbag {
@@ -25,10 +26,10 @@ struct Pooling {
   double max_norm = std::numeric_limits<double>::infinity();
 
   bool Divides() const { return combiner == Combiner::kMean || combiner == Combiner::kSqrtN; }
-  bool Clips() const { return max_norm < std::numeric_limits<double>::infinity(); }
+  EB_HOST_DEVICE bool Clips() const { return max_norm < std::numeric_limits<double>::infinity(); }
 
   // The factor that brings a row within max_norm.
-  double ClipFactor(double squared_norm) const {
+  EB_HOST_DEVICE double ClipFactor(double squared_norm) const {
     const double norm = std::sqrt(squared_norm);
     return norm <= max_norm ? 1.0 : max_norm / norm;
   }
@@ -46,7 +47,7 @@ class IdFilter {
 
   // One unsigned comparison covers negative ids too. No short circuit: callers count on this
   // being free of branches.
-  bool Keeps(int64_t id) const {
+  EB_HOST_DEVICE bool Keeps(int64_t id) const {
     return (static_cast<uint64_t>(id) < rows_) & (id != padding_index_);
   }
   bool MayLeaveOut() const { return padded_ || skips_; }
@@ -110,14 +111,14 @@ Weight Divisor(Combiner combiner, const Bags<Weight>& bags, int64_t bag, Filter 
 
 // Whether `value` replaces `best` under `max`: the first of a tie stays, and so does the first NaN.
 template <typename Value>
-bool Beats(Value value, Value best) {
+EB_HOST_DEVICE bool Beats(Value value, Value best) {
   return !(value <= best) && !std::isnan(best);
 }
 
 // The gradient of a weight under `mean` or `sqrtn`, by the quotient rule. `dot` is the entry's row
 // times the upstream gradient, and `weighted_dots` is the sum of weight × dot over its bag.
-inline double DividedWeightGradient(Combiner combiner, double weight, double dot,
-                                    double weighted_dots, double divisor) {
+EB_HOST_DEVICE inline double DividedWeightGradient(Combiner combiner, double weight, double dot,
+                                                   double weighted_dots, double divisor) {
   const double divisor_slope = combiner == Combiner::kMean ? 1.0 : weight / divisor;
   return (dot - weighted_dots / divisor * divisor_slope) / divisor;
 }

@@ -9,6 +9,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "kernels/core/host_device.h"
+
 namespace tf_embeddingbag {
 
 struct RowLayout {
@@ -19,13 +21,13 @@ struct RowLayout {
 
   // With 4 bits, byte j holds column j in its low half and column CodeBytes() + j in its high half,
   // so that a vector of bytes unpacks without a shuffle.
-  int64_t CodeBytes() const { return bits == 8 ? width : (width + 1) / 2; }
-  int64_t ScaleByte() const { return (CodeBytes() + 3) / 4 * 4; }
-  int64_t OffsetByte() const { return ScaleByte() + 4; }
+  EB_HOST_DEVICE int64_t CodeBytes() const { return bits == 8 ? width : (width + 1) / 2; }
+  EB_HOST_DEVICE int64_t ScaleByte() const { return (CodeBytes() + 3) / 4 * 4; }
+  EB_HOST_DEVICE int64_t OffsetByte() const { return ScaleByte() + 4; }
   int64_t RowBytes() const { return ScaleByte() + 8; }
 };
 
-inline float FloatAt(const int8_t* bytes) {
+EB_HOST_DEVICE inline float FloatAt(const int8_t* bytes) {
   float value = 0;
   std::memcpy(&value, bytes, sizeof(value));
   return value;

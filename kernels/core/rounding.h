@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "kernels/core/host_device.h"
+
 namespace tf_embeddingbag {
 
 // The grid of a 16-bit type.
@@ -20,14 +22,14 @@ inline constexpr Precision kBFloat16Precision{0x1p-7F, 0x1p-126F};
 
 // Folds a value into a key. Noise is a function of (seed, step, row, column), and so does not
 // depend on threads or on the order of the batch.
-inline uint64_t MixInto(uint64_t key, int64_t value) {
+EB_HOST_DEVICE inline uint64_t MixInto(uint64_t key, int64_t value) {
   key = (key ^ static_cast<uint64_t>(value)) * 0x9E3779B97F4A7C15U;
   key = (key ^ (key >> 32)) * 0xD6E8FEB86659FD93U;
   return key ^ (key >> 32);
 }
 
 // A number in [0, 1). In 32-bit arithmetic, which vectorizes.
-inline float Noise(uint32_t row_key, uint32_t column) {
+EB_HOST_DEVICE inline float Noise(uint32_t row_key, uint32_t column) {
   uint32_t bits = row_key + column * 0x9E3779B9U;
   bits = (bits ^ (bits >> 16)) * 0x85EBCA6BU;
   bits = (bits ^ (bits >> 13)) * 0xC2B2AE35U;
@@ -35,7 +37,7 @@ inline float Noise(uint32_t row_key, uint32_t column) {
 }
 
 // One of the two neighbours of `value` on the grid, with odds that make the mean `value`.
-inline float RoundStochastically(float value, float noise, Precision precision) {
+EB_HOST_DEVICE inline float RoundStochastically(float value, float noise, Precision precision) {
   uint32_t exponent_bits = 0;
   float binade = 0;
   std::memcpy(&exponent_bits, &value, sizeof value);

@@ -12,6 +12,8 @@
 #include <string_view>
 #include <variant>
 
+#include "kernels/core/host_device.h"
+
 namespace tf_embeddingbag {
 
 inline constexpr int kMaxSlots = 3;
@@ -28,9 +30,11 @@ struct Sgd {
   static constexpr int kSlots = 0;
   static constexpr int kSettings = 0;
 
-  explicit Sgd(const Step& step) : rate(step.learning_rate) {}
+  EB_HOST_DEVICE explicit Sgd(const Step& step) : rate(step.learning_rate) {}
 
-  void operator()(V gradient, V& weight, V* /*slots*/) const { weight -= rate * gradient; }
+  EB_HOST_DEVICE void operator()(V gradient, V& weight, V* /*slots*/) const {
+    weight -= rate * gradient;
+  }
 
   V rate;
 };
@@ -44,7 +48,7 @@ struct Momentum {
 
   explicit Momentum(const Step& step) : rate(step.learning_rate), momentum(step.settings[0]) {}
 
-  void operator()(V gradient, V& weight, V* slots) const {
+  EB_HOST_DEVICE void operator()(V gradient, V& weight, V* slots) const {
     slots[0] = slots[0] * momentum - gradient * rate;
     weight += kNesterov ? slots[0] * momentum - gradient * rate : slots[0];
   }
@@ -61,7 +65,7 @@ struct Adagrad {
 
   explicit Adagrad(const Step& step) : rate(step.learning_rate), epsilon(step.settings[0]) {}
 
-  void operator()(V gradient, V& weight, V* slots) const {
+  EB_HOST_DEVICE void operator()(V gradient, V& weight, V* slots) const {
     slots[0] += gradient * gradient;
     weight -= rate * gradient / std::sqrt(slots[0] + epsilon);
   }
@@ -76,7 +80,7 @@ struct RowwiseAdagrad : Adagrad<V> {
   using Adagrad<V>::Adagrad;
 
   // Updates the slot from the mean of the row's squared gradients. Returns the rule for the row.
-  Sgd<V> ForRow(V mean_square, V& slot) const {
+  EB_HOST_DEVICE Sgd<V> ForRow(V mean_square, V& slot) const {
     slot += mean_square;
     return Sgd<V>({this->rate / std::sqrt(slot + this->epsilon)});
   }
@@ -103,7 +107,7 @@ struct Adam {
     return 1 - std::pow(beta, static_cast<double>(step.earlier_steps) + 1);
   }
 
-  void operator()(V gradient, V& weight, V* slots) const {
+  EB_HOST_DEVICE void operator()(V gradient, V& weight, V* slots) const {
     slots[0] += (gradient - slots[0]) * share_1;
     slots[1] += (gradient * gradient - slots[1]) * share_2;
     if constexpr (kAmsgrad) slots[2] = slots[2] > slots[1] ? slots[2] : slots[1];
@@ -128,9 +132,11 @@ struct Ftrl {
         twice_l2(2 * step.settings[2] + step.settings[4] / step.learning_rate),
         twice_shrinkage(2 * step.settings[3]) {}
 
-  V Power(V value) const { return kSquareRoot ? std::sqrt(value) : std::pow(value, power); }
+  EB_HOST_DEVICE V Power(V value) const {
+    return kSquareRoot ? std::sqrt(value) : std::pow(value, power);
+  }
 
-  void operator()(V gradient, V& weight, V* slots) const {
+  EB_HOST_DEVICE void operator()(V gradient, V& weight, V* slots) const {
     const V before = Power(slots[0]);
     slots[0] += gradient * gradient;
     const V after = Power(slots[0]);

@@ -7,11 +7,16 @@
 #include <limits>
 #include <type_traits>
 
+#include "kernels/core/host_device.h"
+
 namespace tf_embeddingbag {
 
 // The most ids, and the most bags, that one table takes in one call. It lets positions and bag
 // numbers be 32-bit, which halves the traffic of sorting them. Offsets into tables are 64-bit.
 inline constexpr int64_t kMaxCount = std::numeric_limits<int32_t>::max();
+
+// The most rows, and the most columns, of a table. Only one without elements can have so many.
+inline constexpr int64_t kMaxRows = int64_t{1} << 43;
 
 // The type in which values of type T are added up and weighted.
 template <typename T>
@@ -24,7 +29,7 @@ struct Matrix {
   int64_t rows = 0;
   int64_t width = 0;
 
-  T* Row(int64_t row) const { return data + row * width; }
+  EB_HOST_DEVICE T* Row(int64_t row) const { return data + row * width; }
   int64_t RowBytes() const { return width * static_cast<int64_t>(sizeof(T)); }
   int64_t Bytes() const { return rows * RowBytes(); }
 };
@@ -37,13 +42,15 @@ class Splits {
   static Splits Ragged(int64_t groups, const int64_t* offsets) { return {groups, offsets, 0}; }
   static Splits Uniform(int64_t groups, int64_t length) { return {groups, nullptr, length}; }
 
-  int64_t operator[](int64_t group) const { return offsets_ ? offsets_[group] : group * length_; }
-  int64_t groups() const { return groups_; }
+  EB_HOST_DEVICE int64_t operator[](int64_t group) const {
+    return offsets_ ? offsets_[group] : group * length_;
+  }
+  EB_HOST_DEVICE int64_t groups() const { return groups_; }
   int64_t positions() const { return (*this)[groups_]; }
-  int64_t Length(int64_t group) const { return (*this)[group + 1] - (*this)[group]; }
+  EB_HOST_DEVICE int64_t Length(int64_t group) const { return (*this)[group + 1] - (*this)[group]; }
 
   // The group that holds `position`, which is below positions().
-  int64_t GroupOf(int64_t position) const {
+  EB_HOST_DEVICE int64_t GroupOf(int64_t position) const {
     int64_t low = 0;
     for (int64_t high = groups_; high - low > 1;) {
       const int64_t middle = low + (high - low) / 2;
@@ -69,7 +76,7 @@ class Ids {
   explicit Ids(const int32_t* ids) : narrow_(ids) {}
   explicit Ids(const int64_t* ids) : wide_(ids) {}
 
-  int64_t operator[](int64_t position) const {
+  EB_HOST_DEVICE int64_t operator[](int64_t position) const {
     return narrow_ ? narrow_[position] : wide_[position];
   }
 
@@ -93,7 +100,9 @@ struct Bags {
   Ids ids;
   const Weight* weights = nullptr;  // Null means all ones.
 
-  Weight WeightAt(int64_t position) const { return weights ? weights[position] : Weight{1}; }
+  EB_HOST_DEVICE Weight WeightAt(int64_t position) const {
+    return weights ? weights[position] : Weight{1};
+  }
 };
 
 }  // namespace tf_embeddingbag

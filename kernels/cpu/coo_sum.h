@@ -6,18 +6,13 @@
 #include <cstdint>
 #include <vector>
 
+#include "kernels/core/axes.h"
 #include "kernels/core/views.h"
 #include "kernels/cpu/group.h"
 #include "kernels/cpu/segments.h"
 #include "kernels/cpu/threads.h"
 
 namespace tf_embeddingbag::cpu {
-
-// One of the axes that make up a row of values.
-struct DenseAxis {
-  int64_t size;
-  bool summed;
-};
 
 template <typename T>
 struct CooSum {

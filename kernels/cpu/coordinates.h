@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "kernels/core/axes.h"
 #include "kernels/core/views.h"
 #include "kernels/cpu/group.h"
 #include "kernels/cpu/segments.h"
@@ -13,18 +14,8 @@
 
 namespace tf_embeddingbag::cpu {
 
-// A row for each entry, and a column for each sparse axis.
-using Coordinates = Matrix<const int64_t>;
-
 // The largest coordinate on each axis, as unsigned: a negative one is larger than any size.
 std::vector<uint64_t> LargestCoordinates(Coordinates coordinates, const Threads& threads);
-
-// An axis to group by.
-struct KeyAxis {
-  int64_t column;
-  uint64_t largest;
-  int64_t output_column;
-};
 
 // Groups entries that agree on `axes`, in lexicographic order; without axes there is always one
 // group. The result has no keys, and no items if the entries are in order already.

@@ -141,6 +141,7 @@ Blocks<Item> Partition(const Source& source, int64_t key_limit, int block_bits,
 
 // The largest key_limit that Group takes.
 inline constexpr int64_t kMaxKeyLimit = int64_t{1} << (32 + group_internal::kMaxDigitBits);
+static_assert(kMaxKeyLimit >= kMaxRows);
 
 // Sorts by the whole key, which is in [0, key_limit), and finds the runs of equal keys.
 template <typename Item, typename Source>

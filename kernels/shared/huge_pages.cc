@@ -1,4 +1,4 @@
-#include "kernels/huge_pages.h"
+#include "kernels/shared/huge_pages.h"
 
 #include <cstdint>
 #include <iterator>

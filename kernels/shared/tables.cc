@@ -1,6 +1,5 @@
-#include "kernels/tables.h"
+#include "kernels/shared/tables.h"
 
-#include <cstring>
 #include <set>
 #include <utility>
 #include <vector>
@@ -8,8 +7,10 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/notification.h"
 #include "kernels/attributes.h"
-#include "kernels/huge_pages.h"
+#include "kernels/shared/huge_pages.h"
+#include "kernels/shared/outputs.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/framework/resource_mgr.h"
 #include "tensorflow/core/framework/types.h"
@@ -17,8 +18,6 @@
 
 namespace tf_embeddingbag {
 namespace {
-
-namespace tf = tensorflow;
 
 absl::Status CheckContents(tf::Var& variable, tf::DataType dtype) {
   if (!variable.is_initialized || !variable.tensor()->IsInitialized()) {
@@ -37,7 +36,15 @@ absl::Status Unshare(tf::OpKernelContext* context, tf::Tensor& tensor) {
   if (tensor.NumElements() == 0 || tensor.RefCountIsOne()) return absl::OkStatus();
   tf::Tensor copy;
   TF_RETURN_IF_ERROR(context->allocate_temp(tensor.dtype(), tensor.shape(), &copy));
-  std::memcpy(copy.data(), tensor.data(), tensor.TotalBytes());
+  absl::Status status;
+  absl::Notification queued;
+  context->device()->CopyTensorInSameDevice(&tensor, &copy, context->op_device_context(),
+                                            [&](const absl::Status& outcome) {
+                                              status = outcome;
+                                              queued.Notify();
+                                            });
+  queued.WaitForNotification();
+  TF_RETURN_IF_ERROR(status);
   tensor = std::move(copy);
   return absl::OkStatus();
 }
@@ -54,7 +61,7 @@ absl::Status Tables::OpenForReading(tf::OpKernelContext* context, int count, tf:
   for (tf::Var* variable : distinct) read_locks_.emplace_back(*variable->mu());
   for (const auto& variable : variables_) {
     TF_RETURN_IF_ERROR(CheckContents(*variable, dtype));
-    ConsiderHugePages(variable.get());
+    if (RunsOnHost(context)) ConsiderHugePages(variable.get());
   }
   return absl::OkStatus();
 }
@@ -69,7 +76,7 @@ absl::Status Tables::OpenForWriting(tf::OpKernelContext* context,
   for (int i = 0; i < count; ++i) {
     TF_RETURN_IF_ERROR(CheckContents(*variables_[i], dtypes[i]));
     TF_RETURN_IF_ERROR(Unshare(context, *variables_[i]->tensor()));
-    ConsiderHugePages(variables_[i].get());
+    if (RunsOnHost(context)) ConsiderHugePages(variables_[i].get());
   }
   return absl::OkStatus();
 }

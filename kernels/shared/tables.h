@@ -1,7 +1,7 @@
 // Opens an op's tables, which arrive as tensors or as handles of variables.
 
-#ifndef KERNELS_TABLES_H_
-#define KERNELS_TABLES_H_
+#ifndef KERNELS_SHARED_TABLES_H_
+#define KERNELS_SHARED_TABLES_H_
 
 #include <set>
 #include <vector>
@@ -18,6 +18,7 @@ namespace tf_embeddingbag {
 
 // Variables are used in place, under locks that last as long as this object. Reading one
 // as a tensor would not do: after its first sparse access, TensorFlow copies it whole on each read.
+// A GPU's work outlasts the locks, but its one stream keeps the order that they gave.
 class Tables {
  public:
   // Takes the first `count` inputs, which must hold `dtype`.
@@ -43,4 +44,4 @@ class Tables {
 
 }  // namespace tf_embeddingbag
 
-#endif  // KERNELS_TABLES_H_
+#endif  // KERNELS_SHARED_TABLES_H_

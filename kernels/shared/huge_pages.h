@@ -1,8 +1,8 @@
 // Moves large variables onto huge pages. Nearly every access to a random row of a large table on
 // small pages misses the TLB, which costs about as much as fetching the row.
 
-#ifndef KERNELS_HUGE_PAGES_H_
-#define KERNELS_HUGE_PAGES_H_
+#ifndef KERNELS_SHARED_HUGE_PAGES_H_
+#define KERNELS_SHARED_HUGE_PAGES_H_
 
 #include "tensorflow/core/framework/resource_var.h"
 
@@ -13,4 +13,4 @@ void ConsiderHugePages(tensorflow::Var* variable);
 
 }  // namespace tf_embeddingbag
 
-#endif  // KERNELS_HUGE_PAGES_H_
+#endif  // KERNELS_SHARED_HUGE_PAGES_H_

@@ -1,4 +1,4 @@
-#include "kernels/lookup_inputs.h"
+#include "kernels/shared/lookup_inputs.h"
 
 #include <cstdint>
 #include <string>
@@ -11,15 +11,14 @@
 #include "kernels/attributes.h"
 #include "kernels/core/pooling.h"
 #include "kernels/core/views.h"
-#include "kernels/cpu/group.h"
-#include "kernels/cpu_op.h"
+#include "kernels/shared/tensors.h"
 #include "tensorflow/core/framework/types.h"
 #include "tensorflow/core/platform/statusor.h"
 
 namespace tf_embeddingbag {
 namespace {
 
-absl::StatusOr<Splits> CheckRowSplits(const tf::Tensor& row_splits, const tf::Tensor& indices) {
+absl::Status CheckRaggedShapes(const tf::Tensor& row_splits, const tf::Tensor& indices) {
   if (indices.dims() != 1) {
     return Invalid("With row_splits, indices must be a vector, but has shape ",
                    indices.shape().DebugString(), ".");
@@ -28,20 +27,7 @@ absl::StatusOr<Splits> CheckRowSplits(const tf::Tensor& row_splits, const tf::Te
     return Invalid("row_splits must be a vector of at least one element, but has shape ",
                    row_splits.shape().DebugString(), ".");
   }
-  const auto* offsets = DataOf<const int64_t>(row_splits);
-  const int64_t bags = row_splits.NumElements() - 1;
-  if (offsets[0] != 0) return Invalid("row_splits must start at 0, not at ", offsets[0], ".");
-  for (int64_t bag = 0; bag < bags; ++bag) {
-    if (offsets[bag] > offsets[bag + 1]) {
-      return Invalid("row_splits must not decrease, but row_splits[", bag, "] = ", offsets[bag],
-                     " is followed by ", offsets[bag + 1], ".");
-    }
-  }
-  if (offsets[bags] != indices.NumElements()) {
-    return Invalid("row_splits must end at the number of ids, ", indices.NumElements(), ", not at ",
-                   offsets[bags], ".");
-  }
-  return Splits::Ragged(bags, offsets);
+  return absl::OkStatus();
 }
 
 // The axes [begin, end) of a shape. Their product can overflow where another axis is empty.
@@ -51,15 +37,6 @@ absl::StatusOr<tf::TensorShape> Axes(const tf::TensorShape& shape, int begin, in
     TF_RETURN_IF_ERROR(axes.AddDimWithStatus(shape.dim_size(axis)));
   }
   return axes;
-}
-
-std::string Coordinates(const tf::TensorShape& shape, int64_t position) {
-  std::vector<int64_t> coordinates(shape.dims());
-  for (int axis = shape.dims() - 1; axis >= 0; --axis) {
-    coordinates[axis] = position % shape.dim_size(axis);
-    position /= shape.dim_size(axis);
-  }
-  return absl::StrJoin(coordinates, ", ");
 }
 
 }  // namespace
@@ -83,9 +60,8 @@ absl::StatusOr<TableShape> TableShape::Of(const tf::Tensor& table) {
   TF_ASSIGN_OR_RETURN(shape.row_shape, Axes(table.shape(), 1, table.dims()));
   shape.rows = table.dim_size(0);
   shape.width = shape.row_shape.num_elements();
-  // Only a table without elements can be this large.
-  if (shape.rows > cpu::kMaxKeyLimit || shape.width > cpu::kMaxKeyLimit) {
-    return Invalid("The table can have at most ", cpu::kMaxKeyLimit,
+  if (shape.rows > kMaxRows || shape.width > kMaxRows) {
+    return Invalid("The table can have at most ", kMaxRows,
                    " rows, and as many columns, but has shape ", table.shape().DebugString(), ".");
   }
   return shape;
@@ -111,38 +87,48 @@ absl::Status CheckWeights(const tf::Tensor& weights, const tf::Tensor& indices,
   return absl::OkStatus();
 }
 
-absl::StatusOr<LookupInputs> LookupInputs::Check(const tf::Tensor& table, const tf::Tensor& indices,
-                                                 const tf::Tensor* row_splits,
-                                                 const tf::Tensor* weights,
-                                                 const Pooling& pooling) {
-  LookupInputs inputs;
-  inputs.table = table.data();
-  TF_ASSIGN_OR_RETURN(inputs.table_shape, TableShape::Of(table));
-  inputs.ids = IdsOf(indices);
-  inputs.ids_shape = indices.shape();
-  inputs.ragged = row_splits != nullptr;
-  inputs.pooling = pooling;
-
+absl::StatusOr<LookupInputs> LookupInputs::Of(const tf::Tensor& table, const tf::Tensor& indices,
+                                              const tf::Tensor* row_splits,
+                                              const tf::Tensor* weights, const Pooling& pooling) {
+  TF_ASSIGN_OR_RETURN(const auto table_shape, TableShape::Of(table));
   tf::TensorShape bags_shape;
   if (row_splits) {
-    TF_ASSIGN_OR_RETURN(inputs.splits, CheckRowSplits(*row_splits, indices));
-    bags_shape = tf::TensorShape({inputs.splits.groups()});
+    TF_RETURN_IF_ERROR(CheckRaggedShapes(*row_splits, indices));
+    bags_shape = tf::TensorShape({row_splits->NumElements() - 1});
   } else {
     const int last = indices.dims() - 1;
     if (last < 0) return Invalid("indices must have at least one axis to pool, but is a scalar.");
     TF_ASSIGN_OR_RETURN(bags_shape, Axes(indices.shape(), 0, last));
-    inputs.splits = Splits::Uniform(bags_shape.num_elements(), indices.dim_size(last));
   }
-  TF_RETURN_IF_ERROR(CheckCount(inputs.splits.groups(), "bags"));
+  const int64_t bags = bags_shape.num_elements();
+  TF_RETURN_IF_ERROR(CheckCount(bags, "bags"));
   TF_RETURN_IF_ERROR(CheckCount(indices.NumElements(), "ids"));
-  TF_ASSIGN_OR_RETURN(inputs.output_shape, inputs.table_shape.RowsFor(bags_shape));
+  TF_ASSIGN_OR_RETURN(const auto output_shape, table_shape.RowsFor(bags_shape));
+  if (weights) TF_RETURN_IF_ERROR(CheckWeights(*weights, indices, table.dtype()));
+  return LookupInputs{table.data(), table_shape, &indices, row_splits,
+                      weights,      bags,        pooling,  output_shape};
+}
 
-  if (weights) {
-    TF_RETURN_IF_ERROR(CheckWeights(*weights, indices, table.dtype()));
-    inputs.weighted = true;
-    inputs.weights = weights->data();
+Splits LookupInputs::splits() const {
+  return row_splits ? Splits::Ragged(bags, DataOf<const int64_t>(*row_splits))
+                    : Splits::Uniform(bags, indices->dim_size(indices->dims() - 1));
+}
+
+absl::Status LookupInputs::CheckSplits() const {
+  if (!row_splits) return absl::OkStatus();
+  const auto* offsets = DataOf<const int64_t>(*row_splits);
+  if (offsets[0] != 0) return Invalid("row_splits must start at 0, not at ", offsets[0], ".");
+  for (int64_t bag = 0; bag < bags; ++bag) {
+    if (offsets[bag] > offsets[bag + 1]) {
+      return Invalid("row_splits must not decrease, but row_splits[", bag, "] = ", offsets[bag],
+                     " is followed by ", offsets[bag + 1], ".");
+    }
   }
-  return inputs;
+  if (offsets[bags] != indices->NumElements()) {
+    return Invalid("row_splits must end at the number of ids, ", indices->NumElements(),
+                   ", not at ", offsets[bags], ".");
+  }
+  return absl::OkStatus();
 }
 
 absl::Status LookupInputs::CheckLikeOutput(absl::string_view name, const tf::Tensor& tensor) const {
@@ -153,15 +139,26 @@ absl::Status LookupInputs::CheckLikeOutput(absl::string_view name, const tf::Ten
 
 absl::Status LookupInputs::BadIdError() const {
   const IdFilter filter(pooling, table_shape.rows);
-  const int64_t position = filter.FindError(ids, 0, splits.positions()).value_or(0);
-  const int64_t bag = splits.GroupOf(position);
-  const std::string where = ragged ? absl::StrCat("bag ", bag, ", entry ", position - splits[bag])
-                                   : Coordinates(ids_shape, position);
+  const Ids ids = IdsOf(*indices);
+  const int64_t position = filter.FindError(ids, 0, indices->NumElements()).value_or(0);
+  const int64_t bag = splits().GroupOf(position);
+  const std::string where = row_splits
+                                ? absl::StrCat("bag ", bag, ", entry ", position - splits()[bag])
+                                : DescribePosition(position, indices->shape());
   const int64_t id = ids[position];
   return Invalid(
       DescribeBadId(where, id, table_shape.rows),
       pooling.padded ? "" : absl::StrCat(" If it marks padding, pass padding_index=", id, "."),
       " To leave out all such ids, pass out_of_range='skip'.");
+}
+
+std::string DescribePosition(int64_t position, const tf::TensorShape& shape) {
+  std::vector<int64_t> coordinates(shape.dims());
+  for (int axis = shape.dims() - 1; axis >= 0; --axis) {
+    coordinates[axis] = position % shape.dim_size(axis);
+    position /= shape.dim_size(axis);
+  }
+  return absl::StrJoin(coordinates, ", ");
 }
 
 std::string DescribeBadId(absl::string_view where, int64_t id, int64_t rows) {

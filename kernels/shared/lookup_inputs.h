@@ -1,7 +1,7 @@
 // Checks the tensors of one lookup, and words what is wrong with them.
 
-#ifndef KERNELS_LOOKUP_INPUTS_H_
-#define KERNELS_LOOKUP_INPUTS_H_
+#ifndef KERNELS_SHARED_LOOKUP_INPUTS_H_
+#define KERNELS_SHARED_LOOKUP_INPUTS_H_
 
 #include <cstdint>
 #include <string>
@@ -12,12 +12,11 @@
 #include "kernels/core/lookup.h"
 #include "kernels/core/pooling.h"
 #include "kernels/core/views.h"
+#include "kernels/shared/tensors.h"
 #include "tensorflow/core/framework/tensor.h"
 #include "tensorflow/core/framework/tensor_shape.h"
 
 namespace tf_embeddingbag {
-
-namespace tf = tensorflow;
 
 absl::StatusOr<Combiner> ParseCombiner(absl::string_view name);
 
@@ -40,41 +39,45 @@ struct TableShape {
 absl::Status CheckWeights(const tf::Tensor& weights, const tf::Tensor& indices,
                           tf::DataType table_dtype);
 
-// The inputs of one table's lookup, checked but for the values of the ids.
+// The inputs of one table's lookup. It points to the tensors of the ids.
 struct LookupInputs {
-  // `row_splits` is null for dense ids, whose last axis is pooled. `weights` may be null too.
-  static absl::StatusOr<LookupInputs> Check(const tf::Tensor& table, const tf::Tensor& indices,
-                                            const tf::Tensor* row_splits, const tf::Tensor* weights,
-                                            const Pooling& pooling);
+  // Checks shapes and types, and reads no element. `row_splits` is null for dense ids, whose last
+  // axis is pooled. `weights` may be null too.
+  static absl::StatusOr<LookupInputs> Of(const tf::Tensor& table, const tf::Tensor& indices,
+                                         const tf::Tensor* row_splits, const tf::Tensor* weights,
+                                         const Pooling& pooling);
+
+  Splits splits() const;
 
   template <typename T>
   Lookup<T> As() const {
-    const auto* weight_data = static_cast<const Accumulator<T>*>(weights);
     return {{static_cast<const T*>(table), table_shape.rows, table_shape.width},
-            {splits, ids, weight_data},
+            {splits(), IdsOf(*indices), weights ? DataOf<const Accumulator<T>>(*weights) : nullptr},
             pooling};
   }
 
   absl::Status CheckLikeOutput(absl::string_view name, const tf::Tensor& tensor) const;
 
-  // The error for the first bad id. There must be one.
+  // These two read elements, which must be on the host. There must be a bad id for the second.
+  absl::Status CheckSplits() const;
   absl::Status BadIdError() const;
 
   const void* table = nullptr;
   TableShape table_shape;
-  Splits splits;
-  Ids ids;
-  tf::TensorShape ids_shape;
-  bool ragged = false;
-  bool weighted = false;
-  const void* weights = nullptr;
+  const tf::Tensor* indices = nullptr;
+  const tf::Tensor* row_splits = nullptr;
+  const tf::Tensor* weights = nullptr;
+  int64_t bags = 0;
   Pooling pooling;
   tf::TensorShape output_shape;
 };
+
+// The coordinates of an element of a tensor, as "1, 2".
+std::string DescribePosition(int64_t position, const tf::TensorShape& shape);
 
 // "indices[where] = id is outside the table's rows [0, rows)."
 std::string DescribeBadId(absl::string_view where, int64_t id, int64_t rows);
 
 }  // namespace tf_embeddingbag
 
-#endif  // KERNELS_LOOKUP_INPUTS_H_
+#endif  // KERNELS_SHARED_LOOKUP_INPUTS_H_
