@@ -1,10 +1,12 @@
+load("@cuda//:toolkit.bzl", "ARCHITECTURES")
+
 # Everything that goes into the Python package's lib/ directory.
 filegroup(
     name = "runtime",
     srcs = [
         ":libtf_embeddingbag.so",
         "@highway//:libhwy.so.1",
-        "@tensorflow//:build_info.json",
+        "@cuda//:build_info.json",
     ],
 )
 
@@ -17,5 +19,5 @@ cc_binary(
         "@highway",  # do not sort
         "//kernels",
         "//ops",
-    ],
+    ] + (["//kernels/gpu"] if ARCHITECTURES else []),
 )

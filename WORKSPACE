@@ -32,8 +32,10 @@ load("@bazel_tools//tools/osx:xcode_configure.bzl", "xcode_configure")
 
 xcode_configure("@bazel_tools//tools/osx:xcode_locator.m")
 
-load("//tools:repositories.bzl", "highway_repository", "tensorflow_repository")
+load("//tools:repositories.bzl", "cuda_repository", "highway_repository", "tensorflow_repository")
 
 tensorflow_repository(name = "tensorflow")
 
 highway_repository(name = "highway")
+
+cuda_repository(name = "cuda")

@@ -3,13 +3,11 @@
 from benchmarks.contestants import FBGEMM, LOOKUP_SPARSE, PYTORCH, SEGMENT_SUM
 from benchmarks.race import Heat, Race
 from benchmarks.report import full_table, looped_table
-from benchmarks.workloads import FORWARD, SGD_STEP, ManyWorkload
-
-_MANY = ManyWorkload("many", tables=26, rows=200_000, width=32, bags=2048, length=16)
+from benchmarks.workloads import FORWARD, MANY, SGD_STEP
 
 HEATS = [
-    Heat(_MANY, FORWARD, [PYTORCH, FBGEMM, LOOKUP_SPARSE, SEGMENT_SUM]),
-    Heat(_MANY, SGD_STEP, [FBGEMM, PYTORCH]),
+    Heat(MANY, FORWARD, [PYTORCH, FBGEMM, LOOKUP_SPARSE, SEGMENT_SUM]),
+    Heat(MANY, SGD_STEP, [FBGEMM, PYTORCH]),
 ]
 
 

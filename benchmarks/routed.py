@@ -7,11 +7,10 @@ from benchmarks import contestants
 from benchmarks.contestants import OURS, PARTITION, PLAIN_MATMUL, PYTORCH
 from benchmarks.race import Heat, Race
 from benchmarks.report import full_table, milliseconds, table, times
-from benchmarks.workloads import FORWARD, GRADIENTS, RoutedWorkload
+from benchmarks.workloads import FORWARD, GRADIENTS, ROUTED
 
-_ROUTED = RoutedWorkload("routed", rows=100_000, inputs=256, outputs=256, routes=8)
 # The gathered batch matmul copies a matrix for each row: half a gigabyte here.
-_SMALL = dataclasses.replace(_ROUTED, name="routed, 2,048 rows", rows=2048)
+_SMALL = dataclasses.replace(ROUTED, name="routed, 2,048 rows", rows=2048)
 _SWEEP = "routed sweep"
 _SWEEP_PEERS = [PLAIN_MATMUL, PYTORCH]
 
@@ -35,7 +34,7 @@ def _sweep() -> list[Heat]:
     heats = []
     for change in changes:
         name = f"{_SWEEP} " + ", ".join(f"{key}={value}" for key, value in change.items())
-        workload = dataclasses.replace(_ROUTED, **{"name": name, "rows": 16_384, **change})
+        workload = dataclasses.replace(ROUTED, **{"name": name, "rows": 16_384, **change})
         # Without instructions for them, PyTorch takes many seconds over 16-bit types.
         peers = [PLAIN_MATMUL] if "16" in workload.dtype else _SWEEP_PEERS
         heats.append(Heat(workload, GRADIENTS, peers, brief=True))
@@ -44,7 +43,7 @@ def _sweep() -> list[Heat]:
 
 _EVERYONE = [*contestants.STOCK_ROUTED, PYTORCH, contestants.OURS_XLA]
 HEATS = [
-    *(Heat(_ROUTED, job, [PLAIN_MATMUL, PARTITION, PYTORCH]) for job in (FORWARD, GRADIENTS)),
+    *(Heat(ROUTED, job, [PLAIN_MATMUL, PARTITION, PYTORCH]) for job in (FORWARD, GRADIENTS)),
     *(Heat(_SMALL, job, _EVERYONE, brief=True) for job in (FORWARD, GRADIENTS)),
     *_sweep(),
 ]

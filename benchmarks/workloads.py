@@ -215,6 +215,8 @@ DROP_IN = [
     for suffix, each in [("", False), (", weighted", True)]
 ]
 
+MANY = ManyWorkload("many", tables=26, rows=200_000, width=32, bags=2048, length=16)
+ROUTED = RoutedWorkload("routed", rows=100_000, inputs=256, outputs=256, routes=8)
 DYNAMIC = DynamicWorkload("dynamic", keys=2_000_000, width=32, bags=8192, length=31)
 
 # The same bags, and so the same number of distinct ids, in tables of two sizes.

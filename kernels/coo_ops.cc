@@ -24,7 +24,9 @@ class CooSumOp final : public CpuOp {
     TF_ASSIGN_OR_RETURN(const CooInputs inputs, reader_.Read(context));
     const Coordinates coordinates = inputs.coordinates;
     const std::vector<uint64_t> largest = cpu::LargestCoordinates(coordinates, threads);
-    if (!inputs.Holds(largest)) return FindBadCoordinate(coordinates, inputs.shape);
+    if (!FitsShape(coordinates, largest, inputs.shape.data())) {
+      return FindBadCoordinate(coordinates, inputs.shape);
+    }
     const std::vector<KeyAxis> keys = inputs.KeyAxes(largest);
     const auto groups = cpu::GroupByCoordinates(coordinates, keys, threads);
 

@@ -30,16 +30,11 @@ class SparseUpdateOp final : public CpuOp {
   absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const override {
     return VisitElementType(reader_.dtype(), [&](auto element) -> absl::Status {
       using T = decltype(element);
-      const Call call = reader_.PastSlots({context, 0, 1});
       Tables variables;
       TF_RETURN_IF_ERROR(reader_.Open(context, variables));
-      TF_ASSIGN_OR_RETURN(const auto update, reader_.ReadUpdate<T>(context, variables));
-      TF_ASSIGN_OR_RETURN(const auto shape, TableShape::Of(variables[0]));
-      TF_ASSIGN_OR_RETURN(
-          const auto gradient,
-          ReadSlices<Accumulator<T>>(call.Input(kIndices), call.Input(kSliceValues), shape));
-      TF_RETURN_IF_ERROR(CheckSliceIds(call.Input(kIndices), shape.rows));
-      cpu::SparseUpdate<T>::Run(update, gradient, threads);
+      TF_ASSIGN_OR_RETURN(const auto step, reader_.ReadSparse<T>(context, variables));
+      TF_RETURN_IF_ERROR(CheckSliceIds(*step.indices, step.update.table.rows));
+      cpu::SparseUpdate<T>::Run(step.update, step.gradient, threads);
       return absl::OkStatus();
     });
   }
@@ -54,38 +49,30 @@ class BagUpdateOp final : public CpuOp {
 
  private:
   absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const override {
-    const int count = lookups_.tables();
-    Tables variables;
-    TF_RETURN_IF_ERROR(updates_.Open(context, variables));
-    std::vector<LookupInputs> inputs(count);
-    std::vector<double> costs(count);
-    TF_RETURN_IF_ERROR(lookups_.ForEachTable(context, [&](const Call& call) -> absl::Status {
-      TF_ASSIGN_OR_RETURN(inputs[call.table],
-                          lookups_.ReadUnclipped(updates_.PastSlots(call), variables[call.table]));
-      costs[call.table] = LookupCost(inputs[call.table], updates_.dtype());
-      return inputs[call.table].CheckSplits();
-    }));
-
-    std::vector<absl::Status> outcomes(count);
-    cpu::RunBalanced(costs, threads, [&](int table, const cpu::Threads& share) {
-      const Call call = updates_.PastSlots({context, table, count});
-      outcomes[table] = updates_.dtype() == tf::DT_FLOAT
-                            ? RunTable<float>(call, variables, inputs[table], share)
-                            : RunTable<double>(call, variables, inputs[table], share);
-    });
-    return lookups_.ForEachTable(context, [&](const Call& call) { return outcomes[call.table]; });
+    return updates_.dtype() == tf::DT_FLOAT ? RunAs<float>(context, threads)
+                                            : RunAs<double>(context, threads);
   }
 
   template <typename V>
-  absl::Status RunTable(const Call& call, const Tables& variables, const LookupInputs& inputs,
-                        const cpu::Threads& threads) const {
-    TF_ASSIGN_OR_RETURN(const auto update,
-                        updates_.ReadUpdate<V>(call.context, variables, call.table));
-    const tf::Tensor& upstream = call.Input(kFusedUpstream);
-    TF_RETURN_IF_ERROR(inputs.CheckLikeOutput("grad", upstream));
-    const bool valid = cpu::UpdateFromBags(
-        update, inputs.As<V>(), MatrixOf<const V>(upstream, update.table.width), threads);
-    return valid ? absl::OkStatus() : inputs.BadIdError();
+  absl::Status RunAs(tf::OpKernelContext* context, const cpu::Threads& threads) const {
+    Tables variables;
+    TF_RETURN_IF_ERROR(updates_.Open(context, variables));
+    std::vector<UpdateReader::Fused<V>> steps;
+    std::vector<double> costs;
+    TF_RETURN_IF_ERROR(lookups_.ForEachTable(context, [&](const Call& call) -> absl::Status {
+      TF_ASSIGN_OR_RETURN(const auto step, updates_.ReadFused<V>(call, variables, lookups_));
+      steps.push_back(step);
+      costs.push_back(LookupCost(step.inputs, updates_.dtype()));
+      return step.inputs.CheckSplits();
+    }));
+
+    std::vector<absl::Status> outcomes(steps.size());
+    cpu::RunBalanced(costs, threads, [&](int table, const cpu::Threads& share) {
+      const auto& [inputs, update, upstream] = steps[table];
+      const bool valid = cpu::UpdateFromBags(update, inputs.template As<V>(), upstream, share);
+      outcomes[table] = valid ? absl::OkStatus() : inputs.BadIdError();
+    });
+    return lookups_.ForEachTable(context, [&](const Call& call) { return outcomes[call.table]; });
   }
 
   UpdateReader updates_;

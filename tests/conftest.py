@@ -1,11 +1,40 @@
+import contextlib
+import os
+
 import keras
 import pytest
 import tensorflow as tf
+
+# Or the first of several test processes would take all of a GPU's memory.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 # Two devices, for MirroredStrategy. This must come before TensorFlow's first op.
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+
+
+# `make test-cuda-host` runs the tests through the GPU's kernels, simulated on the CPU.
+if simulated_ops := os.environ.get("SIMULATED_GPU_OPS"):
+    import tf_embeddingbag  # noqa: F401  It defines the ops.
+
+    tf.load_op_library(simulated_ops)
+
+# Modules that say where their work runs, or whose subject lives on the host.
+HOST_ONLY = ("distribution", "dynamic", "tfra", "machines", "benchmarks", "library")
+
+
+def pytest_generate_tests(metafunc):
+    if tf.config.list_physical_devices("GPU"):
+        host_only = any(word in metafunc.module.__name__ for word in HOST_ONLY)
+        metafunc.parametrize("_device", ["CPU"] if host_only else ["CPU", "GPU"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def _device(request):
+    """Where TensorFlow sees a GPU, a test runs once on each device."""
+    with tf.device(f"{request.param}:0") if hasattr(request, "param") else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture(params=["native", "portable", "xla"])

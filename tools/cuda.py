@@ -27,6 +27,10 @@ def find_toolkit() -> Path:
     return prefix
 
 
+def include_directory() -> Path:
+    return next(find_toolkit().glob("**/include/cuda_runtime.h")).parent
+
+
 def settings(architectures: str | None) -> dict[str, str]:
     """What tools/repositories.bzl needs to know."""
     if architectures is None:

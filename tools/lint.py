@@ -2,13 +2,14 @@
 
 import argparse
 import concurrent.futures
+import functools
 import os
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
-from tools import conda, configure
+from tools import conda, configure, cuda
 
 BUILDIFIER_VERSION = "8.5.1"
 
@@ -23,11 +24,13 @@ def tool(name: str) -> str:
     return str(Path(sys.executable).parent / name)
 
 
+@functools.cache
 def compiler_flags() -> list[str]:
     """The flags of the Bazel build, from what ./configure.sh recorded."""
     words = shlex.split((configure.ROOT / ".bazelrc.configured").read_text())
     settings = dict(word.split("=", 2)[1:] for word in words if word.startswith("--repo_env="))
     includes = [settings["EB_TF_INCLUDE"], os.path.dirname(settings["EB_HWY_INCLUDE"])]
+    includes.append(str(cuda.include_directory()))
     # One SIMD target is enough to read the source that they share.
     defines = [*settings["EB_TF_DEFINES"].split(","), "NDEBUG", "HWY_COMPILE_ONLY_STATIC"]
     return [
@@ -39,7 +42,7 @@ def compiler_flags() -> list[str]:
 
 
 def commands(fix: bool) -> list[list[str]]:
-    cpp = sources("*.cc", "*.h")
+    cpp = sources("*.cc", "*.cu", "*.h")
     starlark = sources("*BUILD", "*WORKSPACE", "*.bzl")
     buildifier = str(conda.install("buildifier", BUILDIFIER_VERSION) / "bin/buildifier")
     # The build is offline, so it uses Bazel's built-in C++ rules and not those of rules_cc.

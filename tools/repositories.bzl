@@ -1,9 +1,7 @@
-"""Repositories for the TensorFlow and Highway installations that ./configure.sh found."""
+"""Repositories for the TensorFlow, Highway and CUDA installations that ./configure.sh found."""
 
 _TENSORFLOW_BUILD = """
 package(default_visibility = ["//visibility:public"])
-
-exports_files(["build_info.json"])
 
 cc_import(
     name = "framework_library",
@@ -38,6 +36,30 @@ cc_library(
 )
 """
 
+_CUDA_BUILD = """
+package(default_visibility = ["//visibility:public"])
+
+exports_files(["build_info.json"])
+
+# Without a toolkit, `bazel build //...` skips whatever depends on these.
+NEEDS = {needs}
+
+cc_library(
+    name = "headers",
+    hdrs = glob(["include/*.h", "include/*.hpp", "include/crt/**", "include/nv/**"], allow_empty = True),
+    includes = ["include"],
+    target_compatible_with = NEEDS,
+)
+
+# The static runtime looks for the driver only when it is first called.
+cc_library(
+    name = "runtime",
+    srcs = glob(["libcudart_static.a"], allow_empty = True),
+    linkopts = ["-ldl", "-lpthread", "-lrt", "-Wl,--exclude-libs,libcudart_static.a"],
+    target_compatible_with = NEEDS,
+)
+"""
+
 def _setting(context, name):
     value = context.getenv(name)
     if not value:
@@ -53,8 +75,6 @@ def _link(context, setting, name):
 def _tensorflow_repository(context):
     _link(context, "EB_TF_INCLUDE", "include")
     _link(context, "EB_TF_LIBRARY", "libtensorflow_framework.so.2")
-    build_info = {"tensorflow_version": _setting(context, "EB_TF_VERSION"), "cuda": False}
-    context.file("build_info.json", json.encode(build_info), executable = False)
     defines = _setting(context, "EB_TF_DEFINES").split(",")
     context.file("BUILD", _TENSORFLOW_BUILD.format(defines = defines))
 
@@ -63,5 +83,28 @@ def _highway_repository(context):
     _link(context, "EB_HWY_LIBRARY", "libhwy.so.1")
     context.file("BUILD", _HIGHWAY_BUILD)
 
+def _find(context, home, *names):
+    """conda-forge's toolkit and NVIDIA's own have different layouts."""
+    for root in [home] + ([] if not home.get_child("targets").exists else home.get_child("targets").readdir()):
+        for name in names:
+            if root.get_child(name).exists:
+                return root.get_child(name)
+    fail("The CUDA toolkit {} lacks {}. Run ./configure.sh again.".format(home, names[0]))
+
+def _cuda_repository(context):
+    architectures = [each for each in context.getenv("EB_CUDA_ARCHITECTURES", "").split(",") if each]
+    toolkit = {"ARCHITECTURES": architectures, "HOST_COMPILER": context.getenv("CC", "g++"), "NVCC": ""}
+    if architectures:
+        home = context.path(_setting(context, "EB_CUDA_HOME"))
+        context.symlink(_find(context, home, "include/cuda_runtime.h").dirname, "include")
+        context.symlink(_find(context, home, "lib/libcudart_static.a", "lib64/libcudart_static.a"), "libcudart_static.a")
+        toolkit["NVCC"] = str(home.get_child("bin/nvcc"))
+        toolkit["HOST_COMPILER"] = str(context.which(toolkit["HOST_COMPILER"]) or toolkit["HOST_COMPILER"])
+    context.file("toolkit.bzl", "".join(["{} = {}\n".format(name, repr(value)) for name, value in toolkit.items()]))
+    context.file("BUILD", _CUDA_BUILD.format(needs = [] if architectures else ["@platforms//:incompatible"]))
+    build_info = {"tensorflow_version": _setting(context, "EB_TF_VERSION"), "cuda": bool(architectures)}
+    context.file("build_info.json", json.encode(build_info), executable = False)
+
+cuda_repository = repository_rule(implementation = _cuda_repository, local = True)
 tensorflow_repository = repository_rule(implementation = _tensorflow_repository, local = True)
 highway_repository = repository_rule(implementation = _highway_repository, local = True)

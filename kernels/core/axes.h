@@ -4,6 +4,7 @@
 #define KERNELS_CORE_AXES_H_
 
 #include <cstdint>
+#include <vector>
 
 #include "kernels/core/views.h"
 
@@ -11,6 +12,15 @@ namespace tf_embeddingbag {
 
 // A row for each entry, and a column for each sparse axis.
 using Coordinates = Matrix<const int64_t>;
+
+// Whether no entry is outside `shape`, given the largest coordinate on each axis as unsigned.
+inline bool FitsShape(Coordinates coordinates, const std::vector<uint64_t>& largest,
+                      const int64_t* shape) {
+  for (int64_t axis = 0; axis < coordinates.width && coordinates.rows > 0; ++axis) {
+    if (largest[axis] >= static_cast<uint64_t>(shape[axis])) return false;
+  }
+  return true;
+}
 
 // An axis to group by.
 struct KeyAxis {

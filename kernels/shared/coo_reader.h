@@ -111,14 +111,6 @@ struct CooInputs {
     return keys;
   }
 
-  // Whether no coordinate is outside the shape.
-  bool Holds(const std::vector<uint64_t>& largest) const {
-    for (int64_t axis = 0; axis < coordinates.width && coordinates.rows > 0; ++axis) {
-      if (largest[axis] >= static_cast<uint64_t>(shape[axis])) return false;
-    }
-    return true;
-  }
-
   absl::StatusOr<Matrix<int64_t>> AllocateIndices(tf::OpKernelContext* context, int64_t groups,
                                                   int64_t keys) const {
     const int64_t width = keepdims ? coordinates.width : keys;

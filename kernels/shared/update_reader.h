@@ -27,10 +27,6 @@
 
 namespace tf_embeddingbag {
 
-// What follows kIndices in ResourceSparseUpdate, and kWeights in ResourceEmbeddingBagUpdate.
-inline constexpr int kSliceValues = kIndices + 1;
-inline constexpr int kFusedUpstream = kWeights + 1;
-
 // Checks the shapes of a sparse gradient, but not its ids.
 template <typename V>
 absl::StatusOr<Slices<V>> ReadSlices(const tf::Tensor& indices, const tf::Tensor& values,
@@ -147,19 +143,52 @@ class UpdateReader : public StepReader {
     dtypes_.insert(dtypes_.end(), all_slots, AccumulatorType(dtype()));
   }
 
-  // The inputs after the slots are numbered as in a lookup, which has none.
-  Call PastSlots(Call call) const {
-    call.first_input = slots_ * tables_;
-    return call;
-  }
-
   absl::Status Open(tf::OpKernelContext* context, Tables& variables) const {
     return variables.OpenForWriting(context, dtypes_);
   }
 
   template <typename T>
+  struct Sparse {
+    Update<T> update;
+    Slices<Accumulator<T>> gradient;
+    const tf::Tensor* indices;
+  };
+
+  // Checks the inputs of ResourceSparseUpdate, but not its ids.
+  template <typename T>
+  absl::StatusOr<Sparse<T>> ReadSparse(tf::OpKernelContext* context,
+                                       const Tables& variables) const {
+    const tf::Tensor& indices = context->input(1 + slots_);
+    TF_ASSIGN_OR_RETURN(const auto update, ReadUpdate<T>(context, variables, 0));
+    TF_ASSIGN_OR_RETURN(const auto shape, TableShape::Of(variables[0]));
+    TF_ASSIGN_OR_RETURN(const auto gradient,
+                        ReadSlices<Accumulator<T>>(indices, context->input(2 + slots_), shape));
+    return Sparse<T>{update, gradient, &indices};
+  }
+
+  template <typename V>
+  struct Fused {
+    LookupInputs inputs;
+    Update<V> update;
+    Matrix<const V> upstream;
+  };
+
+  // Checks one table's inputs of ResourceEmbeddingBagUpdate, but not its ids and splits.
+  template <typename V>
+  absl::StatusOr<Fused<V>> ReadFused(Call call, const Tables& variables,
+                                     const LookupReader& lookups) const {
+    call.first_input = slots_ * tables_;  // But for the slots, the lists are those of a lookup.
+    const tf::Tensor& upstream = call.Input(kWeights + 1);
+    TF_ASSIGN_OR_RETURN(const auto inputs, lookups.ReadUnclipped(call, variables[call.table]));
+    TF_ASSIGN_OR_RETURN(const auto update, ReadUpdate<V>(call.context, variables, call.table));
+    TF_RETURN_IF_ERROR(inputs.CheckLikeOutput("grad", upstream));
+    return Fused<V>{inputs, update, MatrixOf<const V>(upstream, update.table.width)};
+  }
+
+ private:
+  template <typename T>
   absl::StatusOr<Update<T>> ReadUpdate(tf::OpKernelContext* context, const Tables& variables,
-                                       int table = 0) const {
+                                       int table) const {
     TF_ASSIGN_OR_RETURN(const auto shape, TableShape::Of(variables[table]));
     TF_ASSIGN_OR_RETURN(auto update, ReadStep<T>(context, slots_));
     update.table = {DataOf<T>(variables[table]), shape.rows, shape.width};
@@ -176,7 +205,6 @@ class UpdateReader : public StepReader {
     return update;
   }
 
- private:
   std::vector<tf::DataType> dtypes_;  // Of the tables and their slots.
   int tables_ = 1;
   int slots_ = 0;  // Of each table.

@@ -1,0 +1,190 @@
+"""All that can be checked of the CUDA build without a GPU: `make test-cuda-host`."""
+
+import fcntl
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import tensorflow as tf
+
+from tests.processes import ROOT, run_python
+from tools import build_runtime, cuda
+
+ARCHITECTURES = cuda.requested() or "90"
+COMPILER = os.environ.get("CC", "g++")
+BUILT = ROOT / "build/cuda-host"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _build(testrun_uid):
+    """Makes a copy of the package with the CUDA build, and leaves the checkout's own alone."""
+    BUILT.mkdir(parents=True, exist_ok=True)
+    with (BUILT / "run").open("a+") as last_run:
+        fcntl.flock(last_run, fcntl.LOCK_EX)
+        if last_run.seek(0) == 0 and last_run.read() == testrun_uid:
+            return
+        bazel = str(ROOT / ".tools/bazel")
+        flags = [
+            f"--repo_env={name}={value}" for name, value in cuda.settings(ARCHITECTURES).items()
+        ]
+        targets = ["//:runtime", "//tests/cuda:all", "//kernels/cuda:objects"]
+        groups = "--output_groups=+resources"
+        subprocess.run([bazel, "build", groups, *flags, *targets], cwd=ROOT, check=True)
+        shutil.rmtree(BUILT / "tf_embeddingbag", ignore_errors=True)
+        shutil.copytree(ROOT / "tf_embeddingbag", BUILT / "tf_embeddingbag")
+        build_runtime.build([bazel], flags, BUILT / "tf_embeddingbag/lib")
+        last_run.truncate(0)
+        last_run.write(testrun_uid)
+
+
+def with_address_sanitizer():
+    """Python was not linked with it, so it has to be loaded first, with what it wraps."""
+    libraries = [
+        subprocess.check_output([COMPILER, f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    return {
+        "LD_PRELOAD": " ".join(libraries),
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
+    }
+
+
+# In two halves, one for each process.
+ORDINARY_TESTS = [
+    "kernels quantized_kernels raw_ops meaning segments drop_ins",
+    "update_kernels optimizers many sparse_sum routed_matmul graphs",
+]
+# These need no kernel of ours, measure memory, or are too large for one thread at a time.
+LEFT_OUT = [
+    "xla",
+    "portable",
+    "large_table",
+    "hot_row",
+    "narrow_table",
+    "memory",
+    "allocat",
+    "copied",
+]
+
+
+@pytest.mark.parametrize("modules", ORDINARY_TESTS)
+def test_the_ordinary_tests_pass_on_the_simulated_op_kernels(modules):
+    paths = [f"tests/test_{module}.py" for module in modules.split()]
+    run_python(
+        *("-m", "pytest", "-q", *paths, "-k", " and ".join(f"not {word}" for word in LEFT_OUT)),
+        SIMULATED_GPU_OPS=str(ROOT / "bazel-bin/tests/cuda/libsimulated_ops.so"),
+        **with_address_sanitizer(),
+    )
+
+
+def test_the_simulated_kernels_match_the_reference():
+    library = str(ROOT / "bazel-bin/tests/cuda/libsimulated_kernels.so")
+    run_python(
+        "-m", "unittest", "tests.cuda.checks", KERNELS_LIBRARY=library, **with_address_sanitizer()
+    )
+
+
+DESCRIBE_BUILD = """
+import json, tensorflow as tf, tf_embeddingbag as eb
+from tensorflow.python.framework import kernels
+from tf_embeddingbag._library import ops
+
+def on_gpu(op):
+    registered = kernels.get_registered_kernels_for_op(op).kernel
+    return [sorted(k.host_memory_arg) for k in registered if k.device_type == "GPU"]
+
+names = [name for name in dir(ops) if name[0].isupper()]
+found = {
+    "file": eb.__file__,
+    "cuda": eb.build_info()["cuda"],
+    "pooled": eb.embedding_bag([[0, 1]], [[1.0], [2.0]]).numpy().tolist(),
+    "kernels": {name: on_gpu(name) for name in names if kernels.get_registered_kernels_for_op(name).kernel},
+    "jit": [eb.EmbeddingBag(2, 2).supports_jit],
+}
+tf.config.get_visible_devices = lambda kind: ["a GPU"]
+found["jit"] += [eb.EmbeddingBag(2, 2).supports_jit, eb.RoutedDense(2, 2).supports_jit]
+with eb.portable():
+    found["jit"].append(eb.EmbeddingBag(2, 2).supports_jit)
+with tf.Graph().as_default() as graph, tf.device("GPU:0"):
+    eb.embedding_bag([[0]], tf.ones([1, 1]))
+found["traced"] = [op.type for op in graph.get_operations()]
+print(json.dumps(found))
+"""
+
+STEP = ["earlier_steps", "learning_rate", "settings", "slots", "table", "weight_decay"]
+LOOKUPS = ["EmbeddingBag", "EmbeddingBagGrad", "QuantizedEmbeddingBag"]
+# For each op with a GPU kernel, the inputs that it reads on the host.
+HOST_INPUTS = {
+    **dict.fromkeys(LOOKUPS, ["max_norm"]),
+    **{f"Resource{name}": ["max_norm", "params"] for name in LOOKUPS},
+    **dict.fromkeys(["ResourceSparseUpdate", "ResourceEmbeddingBagUpdate"], STEP),
+    **dict.fromkeys(["SparseSegmentCombine", "SegmentsToBags"], ["num_segments"]),
+    **dict.fromkeys(["SparseToBags", "CooSum"], ["dense_shape"]),
+    **dict.fromkeys(["SortedRowSplits", "ReorderEntries", "RoutedMatmul", "RoutedMatmulGrad"], []),
+    "MergeSlices": ["num_rows"],
+    "CooSumGrad": ["values_shape"],
+}
+
+
+def test_the_build_loads_without_a_driver_and_has_a_gpu_kernel_for_each_op():
+    found = json.loads(run_python("-c", DESCRIBE_BUILD, cwd=BUILT, CUDA_VISIBLE_DEVICES="").stdout)
+    assert Path(found["file"]).is_relative_to(BUILT)
+    assert found["cuda"] is True
+    assert found["pooled"] == [[3]]
+    # A dynamic table stays on the host, and so do its keys.
+    kernels = {
+        name: on_gpu
+        for name, on_gpu in found["kernels"].items()
+        if not name.startswith("Dynamic") and name != "UniqueKeys"
+    }
+    assert kernels == {name: [inputs] for name, inputs in HOST_INPUTS.items()}
+    assert found["jit"] == [True, False, False, True]
+    assert "EmbeddingBag" in found["traced"]
+
+
+def test_no_kernel_spills_registers():
+    reports = (ROOT / "bazel-bin/kernels/cuda").glob("*.cc.resources")
+    pattern = r"properties for (\S+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores"
+    kernels = [found for report in reports for found in re.findall(pattern, report.read_text())]
+    assert any("ReducePass" in name for name, _, _ in kernels)
+    assert [kernel for kernel in kernels if kernel[1:] != ("0", "0")] == []
+
+
+CUBLAS_DECLARATIONS = """
+#include <cublas_api.h>
+#include <type_traits>
+#include "kernels/cuda/cublas.h"
+using C = tf_embeddingbag::cuda::Cublas;
+
+template <typename T, bool = std::is_enum_v<T>> struct Plain { using Type = T; };
+template <typename T> struct Plain<T, true> { static_assert(sizeof(T) == 4); using Type = int; };
+template <> struct Plain<cublasHandle_t> { using Type = void*; };
+template <> struct Plain<cublasHandle_t*> { using Type = void**; };
+template <> struct Plain<cudaStream_t> { using Type = void*; };
+template <typename R, typename... A>
+auto Erased(R (*)(A...)) -> typename Plain<R>::Type (*)(typename Plain<A>::Type...);
+#define SAME(ours, theirs) static_assert(std::is_same_v<decltype(C::ours), decltype(Erased(theirs))>);
+
+static_assert(C::kPlain == CUBLAS_OP_N && C::kTransposed == CUBLAS_OP_T);
+static_assert(C::kComputeInFloat == CUBLAS_COMPUTE_32F && C::kComputeInDouble == CUBLAS_COMPUTE_64F);
+static_assert(C::kDefaultAlgorithm == CUBLAS_GEMM_DEFAULT);
+static_assert(C::kNoReducedPrecision == CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
+"""
+
+
+def test_our_declarations_of_cublas_match_its_header():
+    loader = (ROOT / "kernels/cuda/cublas.cc").read_text()
+    functions = re.findall(r'Find\(library, "(\w+)", found\.(\w+)\)', loader)
+    assert len(functions) == 6
+    source = CUBLAS_DECLARATIONS + "".join(f"SAME({ours}, {theirs})" for theirs, ours in functions)
+    # TensorFlow's wheel has a copy of the header.
+    includes = [cuda.include_directory(), ROOT]
+    includes.append(Path(tf.sysconfig.get_include()) / "external/cuda_cublas/include")
+    command = [COMPILER, "-std=c++17", "-fsyntax-only", "-DCUBLASAPI=", "-xc++", "-"]
+    subprocess.run(
+        [*command, *(f"-I{path}" for path in includes)], input=source, text=True, check=True
+    )
