@@ -8,6 +8,9 @@ import tensorflow as tf
 # Or the first of several test processes would take all of a GPU's memory.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
+# Stock matrix products on a GPU would otherwise keep only ten bits of each factor.
+tf.config.experimental.enable_tensor_float_32_execution(False)
+
 # Two devices, for MirroredStrategy. This must come before TensorFlow's first op.
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
@@ -20,14 +23,14 @@ if simulated_ops := os.environ.get("SIMULATED_GPU_OPS"):
 
     tf.load_op_library(simulated_ops)
 
-# Modules that say where their work runs, or whose subject lives on the host.
-HOST_ONLY = ("distribution", "dynamic", "tfra", "machines", "benchmarks", "library")
+# These run once, wherever TensorFlow puts them: they choose devices themselves, or mix the two.
+UNPLACED = ("distribution", "dynamic", "tfra", "machines", "benchmarks", "library")
 
 
 def pytest_generate_tests(metafunc):
-    if tf.config.list_physical_devices("GPU"):
-        host_only = any(word in metafunc.module.__name__ for word in HOST_ONLY)
-        metafunc.parametrize("_device", ["CPU"] if host_only else ["CPU", "GPU"], indirect=True)
+    is_unplaced = any(word in metafunc.module.__name__ for word in UNPLACED)
+    if tf.config.list_physical_devices("GPU") and not is_unplaced:
+        metafunc.parametrize("_device", ["CPU", "GPU"], indirect=True)
 
 
 @pytest.fixture(autouse=True)

@@ -20,7 +20,7 @@ namespace {
 template <typename V>
 struct KeyEntries {
   EB_HOST_DEVICE void operator()(int64_t position) const {
-    const int64_t bag = bags.splits.GroupOf(position);
+    const int64_t bag = length > 0 ? position / length : bags.splits.GroupOf(position);
     bag_of[position] = static_cast<int32_t>(bag);
     if (keys.size == 0) return;
     const int64_t id = bags.ids[position];
@@ -30,6 +30,7 @@ struct KeyEntries {
 
   int64_t threads;
   Bags<V> bags;
+  int64_t length;  // Of every bag, or 0 if they differ.
   IdFilter filter;
   const V* divisors;
   int32_t* bag_of;
@@ -165,7 +166,8 @@ Fault Backward<T>::Run(const std::vector<DeviceLookup<T>>& lookups,
     const int64_t keyed = gradients[i].allocate_table ? lookup.id_count : 0;
     const int64_t size = gradients[i].weights ? lookup.id_count : keyed;
     keys.push_back(Keys::Allocate(keyed, lookup.table.rows, device));
-    entries.push_back({size, lookup.bags, lookup.filter(), prepared[i].divisors,
+    const int64_t length = lookup.row_splits ? 0 : prepared[i].bags.longest;
+    entries.push_back({size, lookup.bags, length, lookup.filter(), prepared[i].divisors,
                        device.Scratch<int32_t>(size), keys.back()});
   }
   LaunchAll(entries, device);

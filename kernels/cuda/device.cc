@@ -9,6 +9,7 @@ namespace tf_embeddingbag::cuda {
 
 void CheckCuda(int error) {
   if (error == cudaSuccess) return;
+  cudaGetLastError();  // Clears it, or this thread's next launch would get the blame.
   std::string message = cudaGetErrorString(static_cast<cudaError_t>(error));
   if (error == cudaErrorNoKernelImageForDevice) {
     message +=

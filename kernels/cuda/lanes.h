@@ -36,6 +36,16 @@ EB_HOST_DEVICE Lanes<T, kLanes> Load(const T* from) {
 
 template <typename T, int kLanes>
 EB_HOST_DEVICE void Store(const Lanes<T, kLanes>& lanes, T* to) {
+#ifdef __CUDA_ARCH__
+  // nvcc would split the assignment below into a store for each lane.
+  if constexpr (sizeof lanes % kLoadBytes == 0) {
+    uint4 words[sizeof lanes / kLoadBytes];
+    memcpy(words, &lanes, sizeof lanes);
+    auto* next = reinterpret_cast<uint4*>(to);
+    for (const uint4 word : words) __stwb(next++, word);
+    return;
+  }
+#endif
   *reinterpret_cast<Lanes<T, kLanes>*>(to) = lanes;
 }
 

@@ -52,6 +52,9 @@ class GpuOp : public tf::OpKernel {
  public:
   using OpKernel::OpKernel;
 
+  // These ops wait for the stream, so the executor should not queue others behind them on a thread.
+  bool IsExpensive() final { return true; }
+
   void Compute(tf::OpKernelContext* context) final {
     try {
       Device device(context);

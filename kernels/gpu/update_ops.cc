@@ -102,10 +102,11 @@ class MergeSlicesOp final : public GpuOp {
   }
 };
 
+// Handles are always on the host. Naming the slots, of which there may be none, would have eager
+// execution take the next input for one of them.
 #define EB_REGISTER_UPDATE(name, Class)                   \
   EB_REGISTER_GPU_KERNEL(name, Class,                     \
                          .HostMemory("table")             \
-                             .HostMemory("slots")         \
                              .HostMemory("learning_rate") \
                              .HostMemory("earlier_steps") \
                              .HostMemory("weight_decay")  \

@@ -115,7 +115,7 @@ found["traced"] = [op.type for op in graph.get_operations()]
 print(json.dumps(found))
 """
 
-STEP = ["earlier_steps", "learning_rate", "settings", "slots", "table", "weight_decay"]
+STEP = ["earlier_steps", "learning_rate", "settings", "table", "weight_decay"]
 LOOKUPS = ["EmbeddingBag", "EmbeddingBagGrad", "QuantizedEmbeddingBag"]
 # For each op with a GPU kernel, the inputs that it reads on the host.
 HOST_INPUTS = {
