@@ -44,3 +44,11 @@ def same_shape(tensor: tf.Tensor, model: tf.Tensor, message: str) -> tuple[Check
         return ()
     expected, found = tf.shape(model), tf.shape(tensor)
     return (Check(are_equal(expected, found), [message, "Expected, and found:", expected, found]),)
+
+
+def first_culprit(is_bad: tf.Tensor, entries: tf.Tensor) -> list[tf.Tensor]:
+    """For a message: the first position at which the vector `is_bad` is true, and its entry."""
+    # One more entry, so that there is something to report on even without any.
+    position = tf.argmax(tf.pad(tf.cast(is_bad, tf.int32), [[0, 1]]))
+    padding = [[0, 1]] + [[0, 0]] * (entries.shape.rank - 1)
+    return [position, tf.gather(tf.pad(entries, padding), position)]

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tf_embeddingbag import _coo_sums
 from tf_embeddingbag._checks import Check, asserting
 from tf_embeddingbag._coo_sums import Parts
-from tf_embeddingbag._inputs import as_ids
+from tf_embeddingbag._inputs import as_ids, require_dense
 
 
 class CooTensor(tf.experimental.ExtensionType):
@@ -157,10 +157,7 @@ def _as_parts(indices: Any, values: Any, dense_shape: Any) -> Parts:
 
 
 def _as_int64(value: Any, name: str) -> tf.Tensor:
-    tensor = as_ids(value, name)
-    if not isinstance(tensor, tf.Tensor):
-        raise TypeError(f"{name} must be dense, not a {type(tensor).__name__}.")
-    return tf.cast(tensor, tf.int64)
+    return tf.cast(require_dense(as_ids(value, name), name), tf.int64)
 
 
 def _flatten(indices: tf.Tensor, sizes: tf.Tensor) -> tf.Tensor:

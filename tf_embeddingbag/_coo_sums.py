@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tf_embeddingbag import _private_api
 from tf_embeddingbag._backend import needs_portable
-from tf_embeddingbag._checks import Check, are_equal, asserting
+from tf_embeddingbag._checks import Check, are_equal, asserting, first_culprit
 from tf_embeddingbag._inputs import TABLE_DTYPES, shape_of
 from tf_embeddingbag._library import ops
 
@@ -41,14 +41,11 @@ def checks_of(x: Parts) -> tuple[Check, ...]:
     expected = tf.concat([shape_of(x.indices)[:1], x.dense_shape[sparse_rank:]], axis=0)
     fits = are_equal(shape_of(x.values), expected) & tf.reduce_all(x.dense_shape >= 0)
     outside = tf.reduce_any((x.indices < 0) | (x.indices >= x.dense_shape[:sparse_rank]), axis=1)
-    # One more entry, so that there is something to report on even without any.
-    first = tf.argmax(tf.pad(tf.cast(outside, tf.int32), [[0, 1]]))
-    culprit = tf.gather(tf.pad(x.indices, [[0, 1], [0, 0]]), first)
     misfit = "values must be [entries, dense axes...]. Their shape, and the dense_shape:"
     stray = "An entry is outside the dense_shape. Its position, its coordinates, the dense_shape:"
     return (
         Check(fits, [misfit, shape_of(x.values), x.dense_shape]),
-        Check(~tf.reduce_any(outside), [stray, first, culprit, x.dense_shape]),
+        Check(~tf.reduce_any(outside), [stray, *first_culprit(outside, x.indices), x.dense_shape]),
     )
 
 

@@ -92,10 +92,20 @@ def as_table(value: Any, name: str, dtypes: tuple[tf.DType, ...] = TABLE_DTYPES)
         table = _local_replica(value)
     else:
         table = tf.convert_to_tensor(value)
-    if table.dtype not in dtypes:
-        allowed = ", ".join(dtype.name for dtype in dtypes)
-        raise TypeError(f"{name} must be one of {allowed}, not {table.dtype.name}.")
+    check_dtype(table.dtype, name, dtypes)
     return table
+
+
+def check_dtype(dtype: tf.DType, name: str, allowed: tuple[tf.DType, ...] = TABLE_DTYPES) -> None:
+    if dtype not in allowed:
+        names = ", ".join(each.name for each in allowed)
+        raise TypeError(f"{name} must be one of {names}, not {dtype.name}.")
+
+
+def require_dense(value: Any, name: str) -> Any:
+    if isinstance(value, (tf.RaggedTensor, tf.SparseTensor)):
+        raise TypeError(f"{name} must be dense, not a {type(value).__name__}.")
+    return value
 
 
 def as_read(pooled: tf.Tensor, params: Any) -> tf.Tensor:

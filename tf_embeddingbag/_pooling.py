@@ -7,6 +7,8 @@ import operator
 
 import tensorflow as tf
 
+from tf_embeddingbag._arguments import choice
+
 COMBINERS = ("sum", "mean", "sqrtn", "max")
 
 
@@ -34,21 +36,6 @@ class Pooling:
             None if max_norm is None else _max_norm(max_norm),
             choice("out_of_range", out_of_range, ("error", "skip")),
         )
-
-
-def choice(name: str, value: object, allowed: tuple[str, ...]) -> str:
-    if not isinstance(value, str) or value.lower() not in allowed:
-        raise ValueError(f"{name} must be one of {allowed}, not {value!r}.")
-    return value.lower()
-
-
-def integer(name: str, value: object, low: int = 1, high: int = tf.int64.max) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < low:
-        kind = "a positive integer" if low == 1 else f"an integer, at least {low}"
-        raise ValueError(f"{name} must be {kind}, not {value!r}.")
-    if int(value) > high:
-        raise ValueError(f"{name} can be at most {high}, not {value!r}.")
-    return int(value)
 
 
 def _padding_index(value: int) -> int:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tf_embeddingbag._bags import Bags, Ordering, with_dense_gradient
-from tf_embeddingbag._checks import Check, asserting, same_shape
+from tf_embeddingbag._checks import Check, asserting, first_culprit, same_shape
 from tf_embeddingbag._inputs import Table, accumulator_dtype, shape_of
 from tf_embeddingbag._pooling import Pooling
 
@@ -155,15 +155,8 @@ def classify(
         kept, bad = kept & counts, bad & counts
     if pooling.out_of_range == "skip":
         return kept, tf.zeros_like(bad), ()
-    # One more element, so that there is something to report on even without ids.
-    first = tf.argmax(tf.pad(tf.cast(tf.reshape(bad, [-1]), tf.int32), [[0, 1]]))
-    culprit = tf.gather(tf.pad(tf.reshape(ids, [-1]), [[0, 1]]), first)
-    message = [
-        "An id is outside the table. Its flat position, the id, the rows:",
-        first,
-        culprit,
-        rows,
-    ]
+    culprit = first_culprit(tf.reshape(bad, [-1]), tf.reshape(ids, [-1]))
+    message = ["An id is outside the table. Its flat position, the id, the rows:", *culprit, rows]
     return kept, bad, (Check(~tf.reduce_any(bad), message),)
 
 

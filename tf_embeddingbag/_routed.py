@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tf_embeddingbag import _private_api, _routed_portable
 from tf_embeddingbag._backend import needs_portable
-from tf_embeddingbag._inputs import TABLE_DTYPES, as_ids
+from tf_embeddingbag._inputs import TABLE_DTYPES, as_ids, check_dtype, require_dense
 from tf_embeddingbag._library import ops
 
 
@@ -33,7 +33,7 @@ def routed_matmul(x: Any, weights: Any, routes: Any, bias: Any = None) -> tf.Ten
         weights = _as_floats(weights, "weights", getattr(x, "dtype", None))
         x = _as_floats(x, "x", weights.dtype)
         bias = None if bias is None else _as_floats(bias, "bias", weights.dtype)
-        routes = _dense(as_ids(routes, "routes"), "routes")
+        routes = require_dense(as_ids(routes, "routes"), "routes")
         for name, tensor in (("x", x), ("bias", bias)):
             if tensor is not None and tensor.dtype != weights.dtype:
                 raise TypeError(
@@ -67,20 +67,12 @@ def output_shape(x: tf.TensorShape, weights: tf.TensorShape, routes: tf.TensorSh
     return routes.merge_with(x[:-1]).concatenate([weights[2]])
 
 
-def _dense(value: Any, name: str) -> Any:
-    if isinstance(value, (tf.RaggedTensor, tf.SparseTensor)):
-        raise TypeError(f"{name} must be dense, not a {type(value).__name__}.")
-    return value
-
-
 def _as_floats(value: Any, name: str, hint: Any) -> tf.Tensor:
     """Lists take the type of the hint. Whatever has a type of its own keeps it."""
     if hint is None or hasattr(value, "dtype") or tf.as_dtype(hint) not in TABLE_DTYPES:
         hint = None if hasattr(value, "dtype") else tf.float32
-    tensor = tf.convert_to_tensor(_dense(value, name), dtype_hint=hint)
-    if tensor.dtype not in TABLE_DTYPES:
-        allowed = ", ".join(dtype.name for dtype in TABLE_DTYPES)
-        raise TypeError(f"{name} must be one of {allowed}, not {tensor.dtype.name}.")
+    tensor = tf.convert_to_tensor(require_dense(value, name), dtype_hint=hint)
+    check_dtype(tensor.dtype, name)
     return tensor
 
 

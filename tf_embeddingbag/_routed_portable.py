@@ -9,7 +9,7 @@ import math
 import tensorflow as tf
 
 from tf_embeddingbag._bags import with_dense_gradient
-from tf_embeddingbag._checks import Check, are_equal, asserting
+from tf_embeddingbag._checks import Check, are_equal, asserting, first_culprit
 from tf_embeddingbag._inputs import accumulator_dtype
 
 
@@ -74,8 +74,5 @@ def _shape_checks(
 
 
 def _route_check(routes: tf.Tensor, known: tf.Tensor, num_routes: tf.Tensor) -> Check:
-    # One more element, so that there is something to report on even without rows.
-    first = tf.argmax(tf.pad(tf.cast(~known, tf.int32), [[0, 1]]))
-    culprit = tf.gather(tf.pad(routes, [[0, 1]]), first)
     text = "A route is outside the range. Its flat position, the route, the number of routes:"
-    return Check(tf.reduce_all(known), [text, first, culprit, num_routes])
+    return Check(tf.reduce_all(known), [text, *first_culprit(~known, routes), num_routes])

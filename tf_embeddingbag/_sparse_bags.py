@@ -7,11 +7,12 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from tf_embeddingbag import _native
+from tf_embeddingbag._arguments import choice
 from tf_embeddingbag._backend import Backend
 from tf_embeddingbag._bags import Bags, from_ordering, keep_only, to_bags
 from tf_embeddingbag._inputs import Typed, as_weights, map_values
 from tf_embeddingbag._library import ops
-from tf_embeddingbag._pooling import Pooling, choice
+from tf_embeddingbag._pooling import Pooling
 
 SparseIds: TypeAlias = tf.SparseTensor | tf.RaggedTensor
 

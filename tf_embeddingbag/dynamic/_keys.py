@@ -6,7 +6,13 @@ from typing import Any
 import tensorflow as tf
 
 from tf_embeddingbag._checks import Check, asserting
-from tf_embeddingbag._inputs import AnyTensor, as_any_tensor, check_id_dtype, map_values
+from tf_embeddingbag._inputs import (
+    AnyTensor,
+    as_any_tensor,
+    check_id_dtype,
+    map_values,
+    require_dense,
+)
 
 
 def check_key_dtype(dtype: tf.DType, key_dtype: tf.DType) -> None:
@@ -33,10 +39,7 @@ def as_keys(value: Any, key_dtype: tf.DType) -> AnyTensor:
 
 
 def as_dense_keys(value: Any, key_dtype: tf.DType) -> tf.Tensor:
-    keys = as_keys(value, key_dtype)
-    if not isinstance(keys, tf.Tensor):
-        raise TypeError(f"keys must be dense, not a {type(keys).__name__}.")
-    return keys
+    return require_dense(as_keys(value, key_dtype), "keys")
 
 
 def _widen(keys: tf.Tensor) -> tf.Tensor:

@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_embeddingbag import _distribute
+from tf_embeddingbag._arguments import choice, integer
 from tf_embeddingbag._inputs import TABLE_DTYPES
-from tf_embeddingbag._pooling import choice, integer
 
 # As in kernels/dynamic: keys.h, sketch.h and the handle op.
 PARTS = 120

@@ -9,9 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from tf_embeddingbag import _distribute, _private_api
+from tf_embeddingbag._arguments import integer
 from tf_embeddingbag._inputs import AnyTensor
 from tf_embeddingbag._library import release_free_memory
-from tf_embeddingbag._pooling import Pooling, integer
+from tf_embeddingbag._pooling import Pooling
 from tf_embeddingbag.dynamic import _delta, _editing, _lookup
 from tf_embeddingbag.dynamic._anchor import Anchor
 from tf_embeddingbag.dynamic._delta import Delta

@@ -8,11 +8,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_embeddingbag._arguments import integer
 from tf_embeddingbag._backend import portable_is_requested, prefers_kernels_to_xla
 from tf_embeddingbag._functions import embedding_bag
 from tf_embeddingbag._inputs import AnyTensor, as_ids, as_table, as_weights
 from tf_embeddingbag._many import Lookup
-from tf_embeddingbag._pooling import Pooling, integer
+from tf_embeddingbag._pooling import Pooling
 from tf_embeddingbag._quantized import BITS, QuantizedTable, RowLayout
 from tf_embeddingbag._shards import as_shards
 from tf_embeddingbag.layers import _ids, _quantization, _sharding

@@ -6,9 +6,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf_embeddingbag._arguments import integer
 from tf_embeddingbag._backend import prefers_kernels_to_xla
 from tf_embeddingbag._inputs import check_id_dtype
-from tf_embeddingbag._pooling import integer
 from tf_embeddingbag._routed import output_shape, routed_matmul
 
 

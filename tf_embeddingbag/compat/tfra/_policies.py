@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_embeddingbag._pooling import integer
+from tf_embeddingbag._arguments import integer
 from tf_embeddingbag.compat.tfra._variable import Variable
 from tf_embeddingbag.dynamic._keys import as_dense_keys
 from tf_embeddingbag.dynamic._storage import lowest_keys
