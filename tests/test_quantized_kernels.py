@@ -11,7 +11,8 @@ from numpy.testing import assert_array_equal
 import tf_embeddingbag as eb
 from tests.problems import COMBINERS, Problem, assert_close, on_path
 from tf_embeddingbag._library import ops
-from tf_embeddingbag._quantized import QuantizedTable, RowLayout
+from tf_embeddingbag._quantized import RowLayout
+from tf_embeddingbag._quantized_lookup import QuantizedRows
 
 both_sizes = pytest.mark.parametrize("bits", [8, 4])
 
@@ -30,9 +31,10 @@ def solve(problem, bits, path="native"):
     """Returns the output and any gradient of the weights, and the values that were stored."""
     layout = RowLayout(bits, problem.table.shape[1])
     packed = layout.pack(problem.table)
-    table = QuantizedTable((tf.Variable if problem.variable else tf.constant)(packed), layout)
+    stored = (tf.Variable if problem.variable else tf.constant)(packed)
 
     def run(ids, weights):
+        table = QuantizedRows(stored, layout)
         if weights is None:
             return [eb.embedding_bag(problem.arrange(ids), table, **problem.options)]
         with tf.GradientTape() as tape:
@@ -93,7 +95,7 @@ def test_the_error_bound(bits):
     values = table.astype(np.float64)
     half_step = np.ptp(values, axis=1, keepdims=True) / (2 * (2**bits - 1))
     allowed = half_step + 2**-22 * np.abs(values).max(axis=1, keepdims=True)
-    stored = QuantizedTable(tf.constant(layout.pack(table)), layout)
+    stored = QuantizedRows(tf.constant(layout.pack(table)), layout)
     for read in (eb.embedding_bag(np.arange(3000)[:, None], stored), layout.unpack(stored.packed)):
         assert np.all(np.abs(read.numpy() - values) <= allowed)
 

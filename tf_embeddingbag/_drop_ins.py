@@ -5,13 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_embeddingbag import _shards, _sparse_bags
-from tf_embeddingbag._backend import Backend, backend_for
-from tf_embeddingbag._bags import Bags
-from tf_embeddingbag._inputs import AnyTensor, as_ids, as_read
-from tf_embeddingbag._pooling import Pooling
-from tf_embeddingbag.dynamic import _lookup
-from tf_embeddingbag.dynamic._keys import as_keys
-from tf_embeddingbag.dynamic._table import DynamicTable
+from tf_embeddingbag._sources import FixedRows, RowOwner, RowSource, source_of
 
 
 def embedding_lookup_sparse(
@@ -40,7 +34,7 @@ def embedding_lookup_sparse(
     """
     pooling = _sparse_bags.pooling_of(combiner, max_norm)
     with tf.name_scope(name or "embedding_lookup_sparse"):
-        table = _table_of(params)
+        table = _source_of(params)
         weights = _sparse_bags.flat_weights(sp_ids, sp_weights, table)
         bags = _sparse_bags.by_first_axis(table.as_ids(sp_ids), weights, table.backend)
         return table.pool(bags, pooling)
@@ -64,52 +58,28 @@ def safe_embedding_lookup_sparse(
     """
     pooling = _sparse_bags.pooling_of(combiner, max_norm)
     with tf.name_scope(name or "safe_embedding_lookup_sparse"):
-        table = _table_of(embedding_weights)
+        table = _source_of(embedding_weights)
         weights = _sparse_bags.flat_weights(sparse_ids, sparse_weights, table)
         default = None if default_id is None else table.as_ids(default_id)
-        bags, pooling = _sparse_bags.safely(
+        bags, pooling = _sparse_bags.by_last_axis(
             table.as_ids(sparse_ids),
             weights,
             table.backend,
             pooling,
             default,
-            isinstance(table, _Fixed),
+            prunes_ids=not table.has_negative_ids,
         )
         return bags.restore(table.pool(bags, pooling))
 
 
-class _Fixed:
-    def __init__(self, params: Any) -> None:
-        self._shards = _shards.from_list(params)
-        self._params = params
-        self.dtype = self._shards[0].dtype
-        self.backend: Backend = backend_for(self._shards[0])
-        if (count := len(self._shards)) > 1:
-            sizes = [shard.shape[0] for shard in self._shards]
-            if sizes != (even := _shards.even_sizes(sum(sizes), count)):
-                raise ValueError(f"tf.nn takes shards of {even} rows here, but these have {sizes}.")
-
-    def as_ids(self, ids: Any) -> AnyTensor:
-        return as_ids(ids)
-
-    def pool(self, bags: Bags, pooling: Pooling) -> tf.Tensor:
-        return as_read(_shards.pool(self._shards, bags, pooling), self._params)
-
-
-class _Dynamic:
-    def __init__(self, table: DynamicTable) -> None:
-        self._table = table
-        self.dtype = table.storage.options.dtype
-        self.backend = _lookup.backend()
-
-    def as_ids(self, ids: Any) -> AnyTensor:
-        return as_keys(ids, self._table.storage.options.key_dtype)
-
-    def pool(self, bags: Bags, pooling: Pooling) -> tf.Tensor:
-        return _lookup.pool(self._table.storage, self._table.anchor, bags, pooling)
-
-
-def _table_of(params: Any) -> _Fixed | _Dynamic:
-    if isinstance(params, list) and len(params) == 1 and isinstance(params[0], DynamicTable):
-        (params,) = params
-    return _Dynamic(params) if isinstance(params, DynamicTable) else _Fixed(params)
+def _source_of(params: Any) -> RowSource:
+    """As in `tf.nn`, a list is always one of shards, and they must be of even sizes."""
+    only = params[0] if isinstance(params, list) and len(params) == 1 else params
+    if isinstance(only, RowOwner):
+        return source_of(only)
+    shards = _shards.from_list(params)
+    if len(shards) > 1:
+        sizes = [shard.shape[0] for shard in shards]
+        if sizes != (even := _shards.even_sizes(sum(sizes), len(shards))):
+            raise ValueError(f"tf.nn takes shards of {even} rows here, but these have {sizes}.")
+    return FixedRows(params, shards)

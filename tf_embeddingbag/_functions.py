@@ -1,17 +1,16 @@
-"""The public functions."""
+"""Lookups in one table: by bags, and by segment ids."""
 
 from typing import Any
 
 import tensorflow as tf
 
-from tf_embeddingbag import _native, _quantized_lookup, _shards
+from tf_embeddingbag import _native
 from tf_embeddingbag._backend import backend_for
-from tf_embeddingbag._bags import from_ordering, to_bags
+from tf_embeddingbag._bags import from_ordering
 from tf_embeddingbag._checks import Check, asserting
-from tf_embeddingbag._inputs import AnyTensor, as_ids, as_read, as_table, as_weights
+from tf_embeddingbag._inputs import AnyTensor, as_ids, as_table, as_weights, autocast_like
 from tf_embeddingbag._pooling import Pooling
-from tf_embeddingbag._quantized import QuantizedTable
-from tf_embeddingbag.dynamic import _table
+from tf_embeddingbag._sources import source_of
 
 
 def embedding_bag(
@@ -52,19 +51,12 @@ def embedding_bag(
     Raises:
         tf.errors.InvalidArgumentError: An id is outside the table. Under XLA its bag is NaN.
     """
-    options = (combiner, padding_index, max_norm, out_of_range)
     with tf.name_scope(name or "embedding_bag"):
-        if isinstance(params, _table.DynamicTable):
-            return _table.pool(params, indices, weights, *_table.keyed_pooling(*options))
-        pooling = Pooling.of(*options)
-        if isinstance(params, QuantizedTable):
-            bags = to_bags(as_ids(indices), as_weights(weights, params), backend_for(params.packed))
-            return bags.restore(_quantized_lookup.pool(params, bags, pooling))
-        shards = _shards.as_shards(params)
-        if shards[0].shape.rank not in (2, None):
-            raise ValueError(f"params must be [rows, width], but has shape {shards[0].shape}.")
-        bags = to_bags(as_ids(indices), as_weights(weights, shards[0]), backend_for(shards[0]))
-        return bags.restore(as_read(_shards.pool(shards, bags, pooling), params))
+        source = source_of(params)
+        bags, pooling = source.prepare(
+            indices, weights, combiner, padding_index, max_norm, out_of_range
+        )
+        return bags.restore(source.pool(bags, pooling))
 
 
 def sparse_segment_combine(
@@ -115,7 +107,7 @@ def sparse_segment_combine(
             pooled = backend.pool(table, bags, pooling)
             known_count = None if count is None else tf.get_static_value(count)
             pooled.set_shape(tf.TensorShape([known_count]).concatenate(table.shape[1:]))
-        return as_read(pooled, data)
+        return autocast_like(pooled, data)
 
 
 def _vector(tensor: AnyTensor, name: str) -> tf.Tensor:

@@ -108,7 +108,7 @@ def require_dense(value: Any, name: str) -> Any:
     return value
 
 
-def as_read(pooled: tf.Tensor, params: Any) -> tf.Tensor:
+def autocast_like(pooled: tf.Tensor, params: Any) -> tf.Tensor:
     """Within a mixed-precision layer, a Keras variable reads as the layer's compute type."""
     return tf.cast(pooled, params.dtype) if isinstance(params, keras.Variable) else pooled
 

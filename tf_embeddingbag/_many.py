@@ -7,14 +7,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tf_embeddingbag import _native, _quantized_lookup, _shards
-from tf_embeddingbag._backend import needs_portable
-from tf_embeddingbag._bags import to_bags
-from tf_embeddingbag._functions import embedding_bag
-from tf_embeddingbag._inputs import AnyTensor, Table, as_ids, as_read, as_weights
-from tf_embeddingbag._pooling import Pooling
-from tf_embeddingbag._quantized import QuantizedTable
-from tf_embeddingbag.dynamic._table import DynamicTable
+from tf_embeddingbag._inputs import AnyTensor
+from tf_embeddingbag._native import Request
+from tf_embeddingbag._sources import source_of
 
 
 class Lookup(NamedTuple):
@@ -83,21 +78,20 @@ def pool_together(lookups: dict[str, Lookup]) -> dict[str, AnyTensor]:
     """The keys are what errors call the lookups. The result has them in the same order."""
     outputs = dict.fromkeys(lookups)
     calls = collections.defaultdict(list)
-    for label, lookup in lookups.items():
+    for label, (indices, params, weights, *options) in lookups.items():
         with blaming(label):
-            table = _joinable_table(lookup.params)
-            if table is None:
-                outputs[label] = embedding_bag(**lookup._asdict())
+            source = source_of(params)
+            bags, pooling = source.prepare(indices, weights, *options)
+            if (key := source.op_key()) is None:
+                outputs[label] = bags.restore(source.pool(bags, pooling))
             else:
-                calls[_kind_of(table)].append((table, _request(label, lookup, table)))
+                calls[key].append((source, Request(bags, pooling, label)))
 
     for call in calls.values():
-        tables, requests = zip(*call, strict=True)
-        module = _quantized_lookup if isinstance(tables[0], QuantizedTable) else _native
-        for (bags, _, label), pooled in zip(
-            requests, module.pool_all(tables, requests), strict=True
-        ):
-            outputs[label] = bags.restore(as_read(pooled, lookups[label].params))
+        sources, requests = zip(*call, strict=True)
+        results = sources[0].pool_all(sources, requests)
+        for request, pooled in zip(requests, results, strict=True):
+            outputs[request.label] = request.bags.restore(pooled)
     return outputs
 
 
@@ -119,27 +113,3 @@ def _as_list(name: str, value: Any, count: int | None = None) -> Sequence[Any]:
     if count not in (None, len(value)):
         raise ValueError(f"{name} has {len(value)} items, but indices_list has {count}.")
     return value
-
-
-def _joinable_table(params: Any) -> Table | QuantizedTable | None:
-    """The table, if it is a matrix that the compiled ops can read beside others."""
-    if isinstance(params, DynamicTable):
-        return None
-    if isinstance(params, QuantizedTable):
-        return None if needs_portable(params.packed) else params
-    first, *others = _shards.as_shards(params)
-    return None if others or first.shape.rank != 2 or needs_portable(first) else first
-
-
-def _kind_of(table: Table | QuantizedTable) -> tuple[Any, ...]:
-    """What the tables of one op have in common."""
-    stored = table.packed if isinstance(table, QuantizedTable) else table
-    return stored.dtype, isinstance(stored, tf.Variable), stored.device
-
-
-def _request(label: str, lookup: Lookup, table: Table | QuantizedTable) -> _native.Request:
-    pooling = Pooling.of(
-        lookup.combiner, lookup.padding_index, lookup.max_norm, lookup.out_of_range
-    )
-    bags = to_bags(as_ids(lookup.indices), as_weights(lookup.weights, table), _native)
-    return _native.Request(bags, pooling, label)

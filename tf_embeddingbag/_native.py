@@ -1,7 +1,7 @@
 """Calls the compiled ops, and registers their gradients."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -34,8 +34,13 @@ def pool(table: Table, bags: Bags, pooling: Pooling) -> tf.Tensor:
     return pool_all([table], [Request(bags, pooling)])[0]
 
 
+def op_key(table: Table) -> Hashable:
+    """What the tables of one op have in common."""
+    return table.dtype, isinstance(table, tf.Variable), table.device
+
+
 def pool_all(tables: Sequence[Table], requests: Sequence[Request]) -> list[tf.Tensor]:
-    """In one op. The tables have one type, and are all variables or all tensors."""
+    """In one op, for tables with one `op_key`."""
     params, arguments = [as_input(table) for table in tables], joint_arguments(requests)
     with asserting([check for request in requests for check in request.bags.checks]):
         if isinstance(tables[0], tf.Variable):

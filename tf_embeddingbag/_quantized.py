@@ -1,12 +1,10 @@
 """Tables of 8-bit and 4-bit codes. kernels/core/quantized.h describes their rows."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
-
-from tf_embeddingbag._inputs import Table
 
 BITS = {"int8": 8, "int4": 4}
 LAYOUT_VERSION = 1
@@ -74,13 +72,3 @@ class RowLayout:
         rows = tf.reshape(scale * codes + offset, shape)
         rows.set_shape(packed.shape[:-1].concatenate([self.width]))
         return rows
-
-
-@dataclasses.dataclass(frozen=True)
-class QuantizedTable:
-    """What a quantized layer passes as `params`. It reads as a table of float32."""
-
-    packed: Table
-    layout: RowLayout
-
-    dtype: ClassVar[tf.DType] = tf.float32

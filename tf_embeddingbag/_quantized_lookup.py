@@ -1,45 +1,57 @@
 """Lookups in quantized tables: by the compiled ops, by stock ops, and the weights' gradient."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tf_embeddingbag import _native, _portable, _private_api
-from tf_embeddingbag._backend import needs_portable
+from tf_embeddingbag._backend import backend_for
 from tf_embeddingbag._bags import Bags
 from tf_embeddingbag._checks import asserting
-from tf_embeddingbag._inputs import shape_of
+from tf_embeddingbag._inputs import Table, shape_of
 from tf_embeddingbag._library import ops
 from tf_embeddingbag._pooling import Pooling
-from tf_embeddingbag._quantized import LAYOUT_VERSION, QuantizedTable, RowLayout
+from tf_embeddingbag._quantized import LAYOUT_VERSION, RowLayout
+from tf_embeddingbag._sources import RowSource
 
 _private_api.register_read_only_resource_op("ResourceQuantizedEmbeddingBag")
 
 
-def pool(table: QuantizedTable, bags: Bags, pooling: Pooling) -> tf.Tensor:
-    if not needs_portable(table.packed):
-        return pool_all([table], [_native.Request(bags, pooling)])[0]
-    gather = functools.partial(tf.gather, table.packed)
-    return _pool_portably(gather, shape_of(table.packed)[0], table.layout, bags, pooling)
+class QuantizedRows(RowSource):
+    """Packed rows, which read as a table of float32."""
 
+    dtype = tf.float32
 
-def pool_all(
-    tables: Sequence[QuantizedTable], requests: Sequence[_native.Request]
-) -> list[tf.Tensor]:
-    """In one op. The tables are all variables, or all tensors."""
-    by_handle = isinstance(tables[0].packed, tf.Variable)
-    op = ops.resource_quantized_embedding_bag if by_handle else ops.quantized_embedding_bag
-    with asserting([check for request in requests for check in request.bags.checks]):
-        outputs: list[tf.Tensor] = op(
-            [_native.as_input(table.packed) for table in tables],
-            bits=[table.layout.bits for table in tables],
-            width=[table.layout.width for table in tables],
-            layout_version=LAYOUT_VERSION,
-            **_native.joint_arguments(requests),
-        )
-    return outputs
+    def __init__(self, packed: Table, layout: RowLayout) -> None:
+        self.packed, self.layout = packed, layout
+        self.backend = backend_for(packed)
+
+    def pool(self, bags: Bags, pooling: Pooling) -> tf.Tensor:
+        if self.backend is _native:
+            return self.pool_all([self], [_native.Request(bags, pooling)])[0]
+        gather = functools.partial(tf.gather, self.packed)
+        return _pool_portably(gather, shape_of(self.packed)[0], self.layout, bags, pooling)
+
+    def op_key(self) -> Hashable | None:
+        return _native.op_key(self.packed) if self.backend is _native else None
+
+    @classmethod
+    def pool_all(
+        cls, sources: Sequence["QuantizedRows"], requests: Sequence[_native.Request]
+    ) -> list[tf.Tensor]:
+        by_handle = isinstance(sources[0].packed, tf.Variable)
+        op = ops.resource_quantized_embedding_bag if by_handle else ops.quantized_embedding_bag
+        with asserting([check for request in requests for check in request.bags.checks]):
+            outputs: list[tf.Tensor] = op(
+                [_native.as_input(source.packed) for source in sources],
+                bits=[source.layout.bits for source in sources],
+                width=[source.layout.width for source in sources],
+                layout_version=LAYOUT_VERSION,
+                **_native.joint_arguments(requests),
+            )
+        return outputs
 
 
 def _pool_portably(

@@ -45,8 +45,6 @@ def even_sizes(rows: int, shards: int) -> list[int]:
 
 
 def pool(shards: Sequence[Table], bags: Bags, pooling: Pooling) -> tf.Tensor:
-    if len(shards) == 1:
-        return backend_for(shards[0]).pool(shards[0], bags, pooling)
     ends = list(itertools.accumulate(shard.shape[0] for shard in shards))
     ids = tf.cast(bags.ids, tf.int64)
     kept, bad, checks = _portable.classify(ids, tf.constant(ends[-1], tf.int64), pooling)

@@ -53,7 +53,7 @@ def by_first_axis(ids: SparseIds, weights: tf.Tensor | None, backend: Backend) -
     )
 
 
-def safely(
+def by_last_axis(
     ids: SparseIds,
     weights: tf.Tensor | None,
     backend: Backend,
@@ -61,7 +61,8 @@ def safely(
     default_id: tf.Tensor | None,
     prunes_ids: bool,
 ) -> tuple[Bags, Pooling]:
-    """Pools the last axis, without negative ids, and but for "sum" without weights up to 0."""
+    """The safe lookup's bags: no negative ids if it `prunes_ids`, and but for "sum" no weights
+    up to 0."""
     bags = to_bags(ids, None if weights is None else map_values(lambda _: weights, ids), backend)
     conditions = [bags.ids >= 0] if prunes_ids else []
     if bags.weights is not None and pooling.combiner != "sum":

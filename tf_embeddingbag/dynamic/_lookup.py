@@ -13,12 +13,62 @@ from tf_embeddingbag._checks import asserting
 from tf_embeddingbag._inputs import AnyTensor, as_any_tensor, as_weights, map_values
 from tf_embeddingbag._library import ops
 from tf_embeddingbag._pooling import Pooling
+from tf_embeddingbag._sources import RowSource
 from tf_embeddingbag.dynamic import _frozen
 from tf_embeddingbag.dynamic._keys import as_keys
 from tf_embeddingbag.dynamic._storage import Storage
 
 for _name in ("DynamicEmbeddingBag", "DynamicTableLookup", "DynamicTableSize"):
     _private_api.register_read_only_resource_op(_name)
+
+
+class KeyedRows(RowSource):
+    """The rows of a dynamic table, whose ids are keys."""
+
+    has_negative_ids = True
+
+    def __init__(self, storage: Storage, anchor: Any) -> None:
+        self._storage, self._anchor = storage, anchor
+        self.dtype = storage.options.dtype
+        self.backend = backend()
+
+    def as_ids(self, ids: Any) -> AnyTensor:
+        return as_keys(ids, self._storage.options.key_dtype)
+
+    def prepare(self, indices: Any, weights: Any, *options: Any) -> tuple[Bags, Pooling]:
+        pooling, string_padding = keyed_pooling(*options)
+        return self.to_bags(indices, weights, string_padding), pooling
+
+    def to_bags(
+        self, indices: Any, weights: Any, string_padding: str | None, keep: AnyTensor | None = None
+    ) -> Bags:
+        """Leaves out the string, and the entries where `keep` is 0.
+
+        Replacing them would not do, because every int64 is a key.
+        """
+        given = as_any_tensor(indices, tf.int64)
+        keys = self.as_ids(given)
+        if string_padding is not None:
+            if given.dtype != tf.string:
+                raise TypeError(f"padding_index is a string, but the keys are {given.dtype.name}.")
+            is_key = map_values(
+                lambda strings: tf.cast(tf.not_equal(strings, string_padding), tf.int64), given
+            )
+            keep = is_key if keep is None else map_values(tf.multiply, is_key, keep)
+        bags = to_bags(keys, as_weights(weights, self), self.backend)
+        return bags if keep is None else keep_only(bags, to_bags(keep, None, self.backend).ids > 0)
+
+    def pool(self, bags: Bags, pooling: Pooling) -> tf.Tensor:
+        return pool(self._storage, self._anchor, bags, pooling)
+
+
+def keyed_pooling(
+    combiner: str, padding_index: Any, max_norm: float | None, out_of_range: str = "error"
+) -> tuple[Pooling, str | None]:
+    """As `Pooling.of`, but a padding that is a string is returned beside it."""
+    string = padding_index if isinstance(padding_index, str) else None
+    padding_index = padding_index if string is None else None
+    return Pooling.of(combiner, padding_index, max_norm, out_of_range), string
 
 
 def backend() -> Backend:
@@ -60,26 +110,6 @@ def pool(storage: Storage, anchor: Any, bags: Bags, pooling: Pooling) -> tf.Tens
     unique = ops.unique_keys(bags.ids, len(storage.shards), padding is not None, padding or 0)
     rows, _ = _gather_unique(storage, anchor, unique)
     return _native.pool(rows, *_shards.renumbered(bags, pooling, unique.numbers))
-
-
-def keyed_bags(
-    storage: Storage, indices: Any, weights: Any, padding: Any, keep: AnyTensor | None = None
-) -> Bags:
-    """Leaves out a `padding` that is a string, and the entries where `keep` is 0.
-
-    Replacing them would not do, because every int64 is a key.
-    """
-    given = as_any_tensor(indices, tf.int64)
-    keys = as_keys(given, storage.options.key_dtype)
-    if isinstance(padding, str):
-        if given.dtype != tf.string:
-            raise TypeError(f"padding_index is a string, but the keys are {given.dtype.name}.")
-        is_key = map_values(
-            lambda strings: tf.cast(tf.not_equal(strings, padding), tf.int64), given
-        )
-        keep = is_key if keep is None else map_values(tf.multiply, is_key, keep)
-    bags = to_bags(keys, as_weights(weights, storage.options), backend())
-    return bags if keep is None else keep_only(bags, to_bags(keep, None, backend()).ids > 0)
 
 
 def _read(storage: Storage, anchor: Any) -> tf.Tensor:

@@ -10,9 +10,8 @@ import tensorflow as tf
 
 from tf_embeddingbag import _distribute, _private_api
 from tf_embeddingbag._arguments import integer
-from tf_embeddingbag._inputs import AnyTensor
 from tf_embeddingbag._library import release_free_memory
-from tf_embeddingbag._pooling import Pooling
+from tf_embeddingbag._sources import RowOwner
 from tf_embeddingbag.dynamic import _delta, _editing, _lookup
 from tf_embeddingbag.dynamic._anchor import Anchor
 from tf_embeddingbag.dynamic._delta import Delta
@@ -22,7 +21,7 @@ from tf_embeddingbag.dynamic._storage import PART_NAMES, Storage, lowest_keys
 
 
 @keras.saving.register_keras_serializable(package="tf_embeddingbag")
-class DynamicTable(keras.layers.Layer):
+class DynamicTable(keras.layers.Layer, RowOwner):
     """A table of embeddings for arbitrary keys, which grows as they are trained.
 
     It is a layer, so that a model which holds it trains and saves it.
@@ -134,6 +133,9 @@ class DynamicTable(keras.layers.Layer):
         """
         _delta.apply(self.storage, delta if isinstance(delta, Delta) else _delta.read(delta))
 
+    def _row_source(self) -> _lookup.KeyedRows:
+        return _lookup.KeyedRows(self.storage, self.anchor)
+
     def call(self, keys: Any) -> tf.Tensor:
         return self.lookup(keys)
 
@@ -172,24 +174,3 @@ class DynamicTable(keras.layers.Layer):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "DynamicTable":
         return cls(**{**config, "devices": _distribute.existing_or_default(config["devices"])})
-
-
-def keyed_pooling(
-    combiner: str, padding_index: Any, max_norm: float | None, out_of_range: str = "error"
-) -> tuple[Pooling, str | None]:
-    """As `Pooling.of`, but a padding that is a string is returned beside it."""
-    string = padding_index if isinstance(padding_index, str) else None
-    padding_index = padding_index if string is None else None
-    return Pooling.of(combiner, padding_index, max_norm, out_of_range), string
-
-
-def pool(
-    table: DynamicTable,
-    indices: Any,
-    weights: Any,
-    pooling: Pooling,
-    string_padding: str | None = None,
-    keep: AnyTensor | None = None,
-) -> AnyTensor:
-    bags = _lookup.keyed_bags(table.storage, indices, weights, string_padding, keep)
-    return bags.restore(_lookup.pool(table.storage, table.anchor, bags, pooling))

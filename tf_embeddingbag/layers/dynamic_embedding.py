@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from tf_embeddingbag._inputs import AnyTensor, as_any_tensor, as_weights, map_values
 from tf_embeddingbag._pooling import Pooling
-from tf_embeddingbag.dynamic import _table
 from tf_embeddingbag.dynamic._keys import check_key_dtype
+from tf_embeddingbag.dynamic._lookup import keyed_pooling
 from tf_embeddingbag.dynamic._table import DynamicTable
 from tf_embeddingbag.layers import _ids
 from tf_embeddingbag.layers._lookup_layer import LookupLayer, check_rank
@@ -63,7 +63,7 @@ class DynamicEmbedding(LookupLayer):
         options = {name: kwargs.pop(name) for name in sorted(_TABLE_OPTIONS & set(kwargs))}
         super().__init__(**kwargs)
         self.supports_jit = False
-        self._pooling, self._string_padding = _table.keyed_pooling(
+        self._pooling, self._string_padding = keyed_pooling(
             "sum" if combiner is None else combiner, padding_index, max_norm
         )
         self.combiner = None if combiner is None else self._pooling.combiner
@@ -112,7 +112,8 @@ class DynamicEmbedding(LookupLayer):
         keys = as_any_tensor(indices, tf.int64)
         check_rank(keys.shape, pool := self._pools(pool))
         _ids.warn_if_padded(keys, self.name, self.padding_index)
-        weights = as_weights(weights, self.table.storage.options)
+        source = self.table._row_source()
+        weights = as_weights(weights, source)
 
         keep = None
         for given in (mask, indices_mask):
@@ -126,8 +127,8 @@ class DynamicEmbedding(LookupLayer):
                 None if tensor is None else _ids.as_single_bags(tensor)
                 for tensor in (keys, weights, keep)
             )
-        pooled = _table.pool(self.table, keys, weights, pooling, self._string_padding, keep)
-        return tf.cast(pooled, self.compute_dtype)
+        bags = source.to_bags(keys, weights, self._string_padding, keep)
+        return tf.cast(bags.restore(source.pool(bags, pooling)), self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:
         table = keras.saving.serialize_keras_object(self.table)

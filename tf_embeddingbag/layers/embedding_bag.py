@@ -14,8 +14,10 @@ from tf_embeddingbag._functions import embedding_bag
 from tf_embeddingbag._inputs import AnyTensor, as_ids, as_table, as_weights
 from tf_embeddingbag._many import Lookup
 from tf_embeddingbag._pooling import Pooling
-from tf_embeddingbag._quantized import BITS, QuantizedTable, RowLayout
+from tf_embeddingbag._quantized import BITS, RowLayout
+from tf_embeddingbag._quantized_lookup import QuantizedRows
 from tf_embeddingbag._shards import as_shards
+from tf_embeddingbag._sources import RowSource, source_of
 from tf_embeddingbag.layers import _ids, _quantization, _sharding
 from tf_embeddingbag.layers._lookup_layer import LookupLayer, check_rank
 
@@ -126,8 +128,8 @@ class EmbeddingBag(LookupLayer):
         check_rank(ids.shape, pool)
         self._id_count_varies |= not isinstance(ids, tf.Tensor)
         _ids.warn_if_padded(ids, self.name, self.padding_index, self.input_dim)
-        quantized = self._quantized_table()
-        weights = as_weights(weights, quantized or as_shards(self.embeddings)[0])
+        source = self._row_source()
+        weights = as_weights(weights, source)
 
         padding_index = self.padding_index
         for given in masks:
@@ -140,7 +142,7 @@ class EmbeddingBag(LookupLayer):
 
         return Lookup(
             ids,
-            quantized or self.embeddings,
+            source,
             weights,
             self.combiner if pool else "sum",
             padding_index,
@@ -173,9 +175,9 @@ class EmbeddingBag(LookupLayer):
 
     def dequantized_embeddings(self) -> tf.Tensor:
         """The values that a quantized table stands for, as float32 `[input_dim, output_dim]`."""
-        if not (self.built and (table := self._quantized_table())):
+        if not (self.built and (layout := self._layout())):
             raise ValueError(f"{self.name} has no quantized table.")
-        return table.layout.unpack(tf.convert_to_tensor(table.packed))
+        return layout.unpack(tf.convert_to_tensor(self.embeddings))
 
     def _layout(self) -> RowLayout | None:
         if self.quantization_mode is None:
@@ -183,10 +185,10 @@ class EmbeddingBag(LookupLayer):
         mode = _quantization.supported(self, self.quantization_mode)
         return RowLayout(BITS[mode], self.output_dim)
 
-    def _quantized_table(self) -> QuantizedTable | None:
+    def _row_source(self) -> RowSource:
         if layout := self._layout():
-            return QuantizedTable(as_table(self.embeddings, "embeddings", (tf.int8,)), layout)
-        return None
+            return QuantizedRows(as_table(self.embeddings, "embeddings", (tf.int8,)), layout)
+        return source_of(self.embeddings)
 
     def save_own_variables(self, store: Any) -> None:
         """A file holds the table whole, so that it loads under any number of servers."""

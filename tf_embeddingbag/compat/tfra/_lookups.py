@@ -70,7 +70,7 @@ def safe_embedding_lookup_sparse(
     weights = _sparse_bags.flat_weights(sparse_ids, sparse_weights, params.storage.options)
     keys = as_keys(sparse_ids, params.key_dtype)
     default = None if default_id is None else as_dense_keys(default_id, params.key_dtype)
-    bags, pooling = _sparse_bags.safely(
+    bags, pooling = _sparse_bags.by_last_axis(
         keys, weights, _lookup.backend(), pooling, default, prunes_ids=False
     )
     name = f"{name or 'safe_embedding_lookup_sparse'}/embedding_lookup_sparse/embedding_lookup"
