@@ -86,6 +86,36 @@ def calling_instance(kind: type | tuple[type, ...]) -> Any:
     return frame.f_locals["self"] if frame else None
 
 
+def is_within(function: Any) -> bool:
+    """Whether this function is on the call stack."""
+    frame, code = inspect.currentframe(), inspect.unwrap(function).__code__
+    while frame and frame.f_code is not code:
+        frame = frame.f_back
+    return frame is not None
+
+
+@contextlib.contextmanager
+def replacing_weights(layer: Any, old: list[Any]) -> Iterator[None]:
+    """Forgets these weights, and in its scope lets even a built layer take new ones."""
+    for variable in old:
+        layer._untrack_variable(variable)
+    layer._tracker.unlock()
+    try:
+        yield
+    finally:
+        if layer.built:
+            layer._tracker.lock()
+
+
+def mark_quantized(layer: Any) -> None:
+    layer._is_quantized = True
+
+
+def own_dtype_policy(layer: Any) -> Any:
+    """The layer's entry, where its `dtype_policy` is a map."""
+    return layer._own_dtype_policy
+
+
 def variables_trained_by(optimizer: Any) -> list[Any]:
     return list(optimizer._trainable_variables)
 

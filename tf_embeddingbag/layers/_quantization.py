@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_embeddingbag import _distribute
+from tf_embeddingbag import _distribute, _private_api
 from tf_embeddingbag._quantized import BITS, LAYOUT_VERSION, RowLayout
 
 
@@ -29,15 +29,10 @@ def supported(layer: keras.Layer, mode: str) -> str:
 
 def add_packed_table(layer: keras.Layer, rows: int, layout: RowLayout) -> keras.Variable:
     """Puts a table of zeros in place of any that the layer has."""
-    for variable in tf.nest.flatten(getattr(layer, "embeddings", [])):
-        layer._untrack_variable(variable)
-    layer._tracker.unlock()  # A built layer takes no new weights.
-    with _distribute.on_next_server():
-        shape = (rows, layout.row_bytes)
+    old, shape = tf.nest.flatten(getattr(layer, "embeddings", [])), (rows, layout.row_bytes)
+    with _private_api.replacing_weights(layer, old), _distribute.on_next_server():
         packed = layer.add_weight(shape, "zeros", "int8", trainable=False, name="embeddings")
-    if layer.built:
-        layer._tracker.lock()
-    layer._is_quantized = True
+    _private_api.mark_quantized(layer)
     return packed
 
 

@@ -1,7 +1,6 @@
 """The MultiEmbeddingBag layer."""
 
 import functools
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -155,7 +154,7 @@ class MultiEmbeddingBag(keras.layers.Layer):
             if table.quantization_mode is None and (type(table) is EmbeddingBag or not type_check)
         ]
         # A model goes on to the tables by itself, and its `filters` may spare some of them.
-        if inspect.stack(0)[1].frame.f_code is inspect.unwrap(keras.Model.quantize).__code__:
+        if _private_api.is_within(keras.Model.quantize):
             if not tables:
                 raise NotImplementedError(f"{self.name} has no table left to quantize.")
             return
