@@ -7,9 +7,9 @@ import tensorflow as tf
 
 import tf_embeddingbag as eb
 from tests import reference
+from tf_embeddingbag._pooling import COMBINERS
 
 T = np.array([[1, 2], [3, 4], [5, 6], [7, 8]], np.float32)
-COMBINERS = ["sum", "mean", "sqrtn", "max"]
 DTYPES = [tf.float32, tf.float64, tf.float16, tf.bfloat16]
 
 

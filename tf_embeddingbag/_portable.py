@@ -60,6 +60,15 @@ class _RaggedLayout:
 
 _Layout = _DenseLayout | _RaggedLayout
 
+# For each combiner, what it divides a bag's sum by: a function of each weight, and one of their
+# total. As in kernels/core/pooling.h.
+_DIVISORS = {
+    "sum": None,
+    "mean": (lambda weights: weights, lambda total: total),
+    "sqrtn": (tf.square, tf.sqrt),
+    "max": None,
+}
+
 
 def pool(table: Table, bags: Bags, pooling: Pooling) -> tf.Tensor:
     read = functools.partial(_gather, table)
@@ -92,14 +101,7 @@ def pool_rows(
         kept, bad = tf.expand_dims(kept, -1), tf.expand_dims(bad, -1)
         weights = tf.ones_like(ids, dtype) if bags.weights is None else bags.weights
         weights = _only(kept, tf.expand_dims(weights, -1))
-        divisor = None
-        if pooling.combiner in ("mean", "sqrtn"):
-            total = layout.sum(weights if pooling.combiner == "mean" else tf.square(weights))
-            is_zero = tf.equal(total, 0)
-            kept &= ~layout.spread(is_zero)
-            total = tf.where(is_zero, tf.ones_like(total), total)
-            divisor = total if pooling.combiner == "mean" else tf.sqrt(total)
-
+        divisor, kept = _divisors(pooling.combiner, weights, kept, layout)
         rows = _only(kept, read(ids, tf.squeeze(kept, -1)))
         if pooling.max_norm is not None:
             rows = _clip(rows, pooling.max_norm)
@@ -174,6 +176,18 @@ def _gather(table: Table, ids: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
         return rows
     width = tf.reduce_prod(shape_of(table)[1:])
     return tf.reshape(rows, tf.concat([tf.shape(ids, tf.int64), [width]], axis=0))
+
+
+def _divisors(
+    combiner: str, weights: tf.Tensor, kept: tf.Tensor, layout: _Layout
+) -> tuple[tf.Tensor | None, tf.Tensor]:
+    """Each bag's divisor, if any, and `kept` without the bags whose divisor is zero."""
+    if (functions := _DIVISORS[combiner]) is None:
+        return None, kept
+    of_weight, of_total = functions
+    total = layout.sum(of_weight(weights))
+    is_zero = tf.equal(total, 0)
+    return of_total(tf.where(is_zero, tf.ones_like(total), total)), kept & ~layout.spread(is_zero)
 
 
 def _clip(rows: tf.Tensor, max_norm: float) -> tf.Tensor:

@@ -19,6 +19,7 @@ from tf_embeddingbag._backend import needs_portable
 from tf_embeddingbag._inputs import accumulator_dtype, as_ids, as_table, shape_of
 from tf_embeddingbag.dynamic._anchor import Anchor, anchor_or_same
 from tf_embeddingbag.optimizers import _dynamic, _native, _portable
+from tf_embeddingbag.optimizers._costs import CostWarnings
 from tf_embeddingbag.optimizers._loss_scale import LossScaleOptimizer
 from tf_embeddingbag.optimizers._update import (
     Rule,
@@ -41,15 +42,15 @@ class SparseOptimizer(keras.optimizers.Optimizer):
     """Goes before a Keras optimizer among the bases of a class, which then defines `_rule`."""
 
     trains_dynamic_tables = True
-    # The rule needs the number of steps so far.
-    _counts_steps = False
+    # Reading the count is a fair part of a small step's time, so a rule without it can say so.
+    _needs_step_count = True
 
     def __init__(self, *args: Any, seed: int = 0, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if not isinstance(seed, numbers.Integral) or not 0 <= seed < 2**31:
             raise ValueError(f"seed must be an integer in [0, 2**31), not {seed!r}.")
         self.seed: int = int(seed)
-        self._warned_of: frozenset[str] = frozenset()  # Keras would track, and save, a set.
+        self._cost_warnings = CostWarnings()
         _private_api.count_steps_in_place(self)
 
     def _rule(self, index: int) -> Rule:
@@ -109,7 +110,7 @@ class SparseOptimizer(keras.optimizers.Optimizer):
                 gradient = _dynamic.conform(gradient, variable.storage, variable.path)
                 prepared.append(_dynamic.merge(gradient) if clips else gradient)
                 continue
-            self._warn_of_whole_table_work(gradient, variable)
+            self._cost_warnings.check(self, gradient, variable)
             if _is_sparse(gradient) and (clips or self.gradient_accumulation_steps):
                 table = as_table(variable, "A variable with a sparse gradient")
                 shape = shape_of(table)
@@ -178,37 +179,12 @@ class SparseOptimizer(keras.optimizers.Optimizer):
             as_float64(list(rule.settings)),
             rate if rate.dtype == tf.float32 else as_float64(rate),
             as_float64(self.weight_decay if self._decays(variable) else 0.0),
-            # Reading the count is a fair part of a small step's time.
-            tf.cast(self.iterations if self._counts_steps or is_rounded else 0, tf.int64),
+            tf.cast(self.iterations if self._needs_step_count or is_rounded else 0, tf.int64),
             seed=(self.seed + 0x9E3779B1 * index) % 2**31,  # XLA reads only 32 bits.
         )
 
     def _decays(self, variable: Any) -> bool:
         return self.weight_decay is not None and self._use_weight_decay(variable)
-
-    def _warn_of_whole_table_work(self, gradient: Any, variable: Any) -> None:
-        name = getattr(variable, "path", variable.name)
-        if _is_sparse(gradient):
-            if self.gradient_accumulation_steps:
-                self._warn_once("gradient_accumulation_steps", name, makes_dense=True)
-            if self.use_ema:
-                self._warn_once("use_ema", name)
-            if variable.constraint is not None:
-                self._warn_once("A constraint", name)
-        elif getattr(variable, "regularizer", None) and variable.name == "embeddings":
-            self._warn_once("A regularizer", name, makes_dense=True)
-
-    def _warn_once(self, cause: str, table: str, makes_dense: bool = False) -> None:
-        if cause in self._warned_of:
-            return
-        self._warned_of |= {cause}
-        message = (
-            f"{cause} touches every row of {table} at every step, so a step's time follows the "
-            "size of the table and not that of the batch."
-        )
-        if makes_dense:
-            message += " The gradient becomes dense, and gets Keras's own step, which is not lazy."
-        warnings.warn(message, stacklevel=2)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Setting this is the only sign that Keras's wrapper gives. MultiOptimizer sets it too.

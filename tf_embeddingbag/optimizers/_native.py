@@ -13,6 +13,9 @@ from tf_embeddingbag._library import ops
 from tf_embeddingbag._native import attributes_of_table
 from tf_embeddingbag.optimizers._update import Update
 
+# Those that ResourceEmbeddingBagUpdate takes. The others get a gradient, and then an update.
+_FUSED_COMBINERS = (b"sum", b"mean", b"sqrtn")
+
 
 class _Fused(NamedTuple):
     """An update that works out its own gradient, from the arguments of the `source` op."""
@@ -88,7 +91,7 @@ def _lookup_behind(gradient: tf.IndexedSlices, table: tf.Variable) -> dict[str, 
     if (
         gradient.indices is op.outputs[2 * count + i]
         and handle is tf.convert_to_tensor(table.handle)
-        and attributes["combiner"] != b"max"
+        and attributes["combiner"] in _FUSED_COMBINERS
         and tf.get_static_value(max_norm) == math.inf
     ):
         inputs = {"indices": indices, "row_splits": row_splits, "weights": weights}

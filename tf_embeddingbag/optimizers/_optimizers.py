@@ -24,6 +24,8 @@ class SGD(SparseOptimizer, keras.optimizers.SGD):
     Under momentum, a row coasts only in the steps that use it.
     """
 
+    _needs_step_count = False
+
     def _rule(self, index: int) -> Rule:
         if self.momentum == 0:
             return Rule("sgd")
@@ -36,6 +38,8 @@ class SGD(SparseOptimizer, keras.optimizers.SGD):
 class Adagrad(SparseOptimizer, keras.optimizers.Adagrad):
     """`keras.optimizers.Adagrad`, which visits only the rows that a sparse gradient names."""
 
+    _needs_step_count = False
+
     def _rule(self, index: int) -> Rule:
         return Rule("adagrad", [self._accumulators[index]], [self.epsilon], [_start(self)])
 
@@ -47,6 +51,8 @@ class RowwiseAdagrad(SparseOptimizer, keras.optimizers.Adagrad):
     Its state is tiny beside the table. It takes the arguments of `keras.optimizers.Adagrad`. The
     rows of every variable lie along its first axis, so on a vector or a scalar it is Adagrad.
     """
+
+    _needs_step_count = False
 
     def _slot_shape(self, name: str, shape: Any) -> Any:
         return shape[:1] if name == "accumulator" else shape
@@ -75,8 +81,6 @@ class Adam(SparseOptimizer, keras.optimizers.Adam):
     [1.0, 1.9]
     """
 
-    _counts_steps = True
-
     def _rule(self, index: int) -> Rule:
         slots = [self._momentums[index], self._velocities[index]]
         slots += [self._velocity_hats[index]] if self.amsgrad else []
@@ -88,6 +92,8 @@ class Adam(SparseOptimizer, keras.optimizers.Adam):
 @_serializable
 class Ftrl(SparseOptimizer, keras.optimizers.Ftrl):
     """`keras.optimizers.Ftrl`, with lazy updates: a row keeps its first value until it is used."""
+
+    _needs_step_count = False
 
     def _rule(self, index: int) -> Rule:
         settings = [

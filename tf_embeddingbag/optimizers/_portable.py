@@ -1,21 +1,17 @@
-"""Sparse updates in stock ops with static shapes, mirroring kernels/core/rules.h and rounding.h.
+"""Sparse updates in stock ops with static shapes. Rounding mirrors kernels/core/rounding.h.
 
 Every entry of the gradient is kept, and given the sum for its id. Entries with one id then compute
 and write equal rows. XLA cannot refuse a bad index, so besides being asserted it is dropped.
 """
 
-import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
 
 from tf_embeddingbag._checks import Check, asserting
 from tf_embeddingbag._inputs import shape_of
+from tf_embeddingbag.optimizers._portable_rules import RULES, Step, per_row
 from tf_embeddingbag.optimizers._update import Update
-
-# New values for a row and then each of its slots.
-_Rows = list[tf.Tensor]
 
 
 class _Sorted(NamedTuple):
@@ -45,8 +41,8 @@ def apply(update: Update, gradient: tf.IndexedSlices) -> None:
     weights = tf.cast(old[0], sums.dtype)
     if tf.get_static_value(update.weight_decay) != 0:
         weights -= weights * tf.cast(update.weight_decay * rate, sums.dtype)
-    step = _Step(rate, update.earlier_steps, tf.unstack(update.settings), sums.dtype)
-    new = _RULES[update.rule](step, sums, weights, *old[1:])
+    step = Step(rate, update.earlier_steps, tf.unstack(update.settings), sums.dtype)
+    new = RULES[update.rule](step, sums, weights, *old[1:])
     if table.dtype != sums.dtype:
         seed = tf.stack([tf.constant(update.seed, tf.int64), update.earlier_steps])
         noise = tf.gather(tf.random.stateless_uniform(tf.shape(sums), seed), entries.group)
@@ -82,12 +78,7 @@ def _sort(gradient: tf.IndexedSlices, rows: tf.Tensor) -> _Sorted:
 
 def _select(chosen: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
     """Zeroes the other rows."""
-    return tf.where(_per_row(chosen, rows), rows, tf.zeros([], rows.dtype))
-
-
-def _per_row(vector: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-    """Shapes a vector so that it broadcasts along each of the rows."""
-    return tf.reshape(vector, tf.concat([[-1], tf.ones_like(tf.shape(rows)[1:])], axis=0))
+    return tf.where(per_row(chosen, rows), rows, tf.zeros([], rows.dtype))
 
 
 def _round_stochastically(values: tf.Tensor, noise: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
@@ -98,80 +89,3 @@ def _round_stochastically(values: tf.Tensor, noise: tf.Tensor, dtype: tf.DType) 
     steps = values / gap
     below = tf.floor(steps)
     return tf.cast(tf.where(noise < steps - below, below + 1, below) * gap, dtype)
-
-
-class _Step(NamedTuple):
-    """Scalars are worked out in float64, and then cast to the type of the rows."""
-
-    rate: tf.Tensor
-    earlier_steps: tf.Tensor
-    settings: list[tf.Tensor]
-    dtype: tf.DType
-
-    def cast(self, *scalars: tf.Tensor) -> list[tf.Tensor]:
-        return [tf.cast(scalar, self.dtype) for scalar in scalars]
-
-
-def _sgd(step: _Step, gradient: tf.Tensor, weights: tf.Tensor) -> _Rows:
-    (rate,) = step.cast(step.rate)
-    return [weights - rate * gradient]
-
-
-def _momentum(
-    step: _Step,
-    gradient: tf.Tensor,
-    weights: tf.Tensor,
-    velocity: tf.Tensor,
-    nesterov: bool = False,
-) -> _Rows:
-    rate, momentum = step.cast(step.rate, *step.settings)
-    velocity = velocity * momentum - gradient * rate
-    return [weights + (velocity * momentum - gradient * rate if nesterov else velocity), velocity]
-
-
-def _adagrad(step: _Step, gradient: tf.Tensor, weights: tf.Tensor, squares: tf.Tensor) -> _Rows:
-    rate, epsilon = step.cast(step.rate, *step.settings)
-    squares += tf.square(gradient)
-    return [weights - rate * gradient / tf.sqrt(squares + epsilon), squares]
-
-
-def _rowwise(step: _Step, gradient: tf.Tensor, weights: tf.Tensor, squares: tf.Tensor) -> _Rows:
-    rate, epsilon = step.cast(step.rate, *step.settings)
-    squares += tf.reduce_mean(tf.square(gradient), axis=list(range(1, gradient.shape.rank)))
-    return [weights - _per_row(rate / tf.sqrt(squares + epsilon), gradient) * gradient, squares]
-
-
-def _adam(step: _Step, gradient: tf.Tensor, weights: tf.Tensor, *slots: tf.Tensor) -> _Rows:
-    beta_1, beta_2, epsilon = step.settings
-    steps = tf.cast(step.earlier_steps + 1, tf.float64)
-    rate = step.rate * tf.sqrt(1 - beta_2**steps) / (1 - beta_1**steps)
-    rate, share_1, share_2, epsilon = step.cast(rate, 1 - beta_1, 1 - beta_2, epsilon)
-    first = slots[0] + (gradient - slots[0]) * share_1
-    second = slots[1] + (tf.square(gradient) - slots[1]) * share_2
-    new_slots = [first, second, *(tf.maximum(peak, second) for peak in slots[2:])]
-    return [weights - first * rate / (tf.sqrt(new_slots[-1]) + epsilon), *new_slots]
-
-
-def _ftrl(
-    step: _Step, gradient: tf.Tensor, weights: tf.Tensor, squares: tf.Tensor, linear: tf.Tensor
-) -> _Rows:
-    rate, power, l1, l2, shrinkage, beta = step.cast(step.rate, *step.settings)
-    before = squares**-power
-    squares += tf.square(gradient)
-    after = squares**-power
-    linear += gradient + 2 * shrinkage * weights - (after - before) / rate * weights
-    quadratic = after / rate + 2 * l2 + beta / rate
-    return [(tf.clip_by_value(linear, -l1, l1) - linear) / quadratic, squares, linear]
-
-
-_RULES: dict[str, Callable[..., _Rows]] = {
-    "sgd": _sgd,
-    "momentum": _momentum,
-    "nesterov": functools.partial(_momentum, nesterov=True),
-    "adagrad": _adagrad,
-    "rowwise_adagrad": _rowwise,
-    "adam": _adam,
-    "amsgrad": _adam,
-    "ftrl": _ftrl,
-    "ftrl_any_power": _ftrl,
-}
