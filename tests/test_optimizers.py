@@ -78,6 +78,38 @@ def test_a_dense_gradient_of_a_16_bit_variable(name, shape):
     assert_allclose(dense(variable), reference.table[0], rtol=2e-3)
 
 
+@kernel_tests.sixteen_bits
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_16_bit_scalar_is_updated_in_float32(name, dtype):
+    variable, optimizer = tf.Variable(1.0, dtype=dtype), make(name, weight_decay=0.5)
+    reference = LazyReference(name, [1.0], weight_decay=0.5)
+    optimizer.apply([tf.constant(2.0**-13, dtype)], [variable])  # In float16 its square is 0.
+    reference.step([0], [2.0**-13])
+    gap = 2**-10 if dtype == tf.float16 else 2**-7
+    assert_allclose(dense(variable), reference.table[0], rtol=gap)
+
+
+@pytest.mark.parametrize("setting", ["xla", "mirrored"])
+def test_adam_moves_a_bfloat16_scalar(setting, mirrored):
+    strategy = mirrored if setting == "mirrored" else tf.distribute.get_strategy()
+    with strategy.scope():
+        variable, optimizer = keras.Variable(1.0, dtype="bfloat16"), make("adam")
+        optimizer.build([variable])
+
+    @tf.function(jit_compile=setting == "xla")
+    def step():
+        strategy.run(lambda: optimizer.apply([tf.ones([], tf.bfloat16)]))
+
+    step()
+    assert_allclose(dense(variable), 0.875, rtol=2**-7)
+
+
+def test_a_dense_gradient_of_a_16_bit_variable_of_unknown_length():
+    variable = tf.Variable(tf.ones([3, 2], tf.float16), shape=[None, 2])
+    make("sgd").apply([tf.ones([3, 2], tf.float16)], [variable])
+    assert_array_equal(variable, np.full([3, 2], 0.875))
+
+
 @pytest.mark.parametrize("name", tiny.RACES)
 def test_many_steps_equal_those_of_tensorflow_1(name):
     tables = [

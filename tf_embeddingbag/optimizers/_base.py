@@ -148,14 +148,22 @@ class SparseOptimizer(keras.optimizers.Optimizer):
                 _dynamic.apply(self._update(anchor, rate), initial, anchor.storage, gradient)
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        if not _is_sparse(gradient):
-            if variable.dtype not in (tf.float16, tf.bfloat16) or len(variable.shape) == 0:
-                return self._dense_step(gradient, variable, learning_rate)
-            # Keras would work in 16 bits, in which Adam's 0.999 can be 1.
-            gradient = tf.IndexedSlices(gradient, tf.range(variable.shape[0]))
+        if _is_sparse(gradient):
+            update = self._update(variable, learning_rate)
+            _backend(update.table).apply(update, _conform(gradient, update.table))
+        elif variable.dtype in (tf.float16, tf.bfloat16):
+            self._dense_step_in_float32(gradient, variable, learning_rate)
+        else:
+            self._dense_step(gradient, variable, learning_rate)
+
+    def _dense_step_in_float32(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        """Keras would work in 16 bits, in which Adam's 0.999 can be 1."""
         update = self._update(variable, learning_rate)
-        _backend(update.table).apply(update, _conform(gradient, update.table))
-        return None
+        if update.table.shape.rank == 0:
+            _portable.apply_to_scalar(update, tf.cast(gradient, tf.float32))
+        else:
+            every_row = tf.IndexedSlices(gradient, tf.range(shape_of(update.table)[0]))
+            _backend(update.table).apply(update, _conform(every_row, update.table))
 
     def _dense_step(self, gradient: tf.Tensor, variable: Any, learning_rate: Any) -> None:
         if self._decays(variable):

@@ -36,21 +36,36 @@ def apply(update: Update, gradient: tf.IndexedSlices) -> None:
     sums = tf.ensure_shape(entries.sums, tf.TensorShape([None]).concatenate(table.shape[1:]))
     with tf.control_dependencies([sums]):
         old = [tf.gather(variable, ids) for variable in (table, *update.slots)]
-
-    rate = tf.cast(update.learning_rate, tf.float64)
-    weights = tf.cast(old[0], sums.dtype)
-    if tf.get_static_value(update.weight_decay) != 0:
-        weights -= weights * tf.cast(update.weight_decay * rate, sums.dtype)
-    step = Step(rate, update.earlier_steps, tf.unstack(update.settings), sums.dtype)
-    new = RULES[update.rule](step, sums, weights, *old[1:])
-    if table.dtype != sums.dtype:
-        seed = tf.stack([tf.constant(update.seed, tf.int64), update.earlier_steps])
-        noise = tf.gather(tf.random.stateless_uniform(tf.shape(sums), seed), entries.group)
-        new[0] = _round_stochastically(new[0], noise, table.dtype)
-
+    new = _new_rows(update, sums, old, entries.group)
     is_sound = tf.reduce_all(entries.ids >= 0)
     for variable, before, after in zip((table, *update.slots), old, new, strict=True):
         variable.scatter_update(tf.IndexedSlices(tf.where(is_sound, after, before), ids))
+
+
+def apply_to_scalar(update: Update, gradient: tf.Tensor) -> None:
+    """For a variable without rows, as a table of one."""
+    variables = (update.table, *update.slots)
+    old = [tf.reshape(variable, [1]) for variable in variables]
+    new = _new_rows(update, tf.reshape(gradient, [1]), old, tf.constant([0]))
+    for variable, after in zip(variables, new, strict=True):
+        variable.assign(after[0])
+
+
+def _new_rows(
+    update: Update, gradient: tf.Tensor, old: list[tf.Tensor], group: tf.Tensor
+) -> list[tf.Tensor]:
+    """For the table and then each slot. The entries of one `group` are rounded alike."""
+    rate = tf.cast(update.learning_rate, tf.float64)
+    weights = tf.cast(old[0], gradient.dtype)
+    if tf.get_static_value(update.weight_decay) != 0:
+        weights -= weights * tf.cast(update.weight_decay * rate, gradient.dtype)
+    step = Step(rate, update.earlier_steps, tf.unstack(update.settings), gradient.dtype)
+    new = RULES[update.rule](step, gradient, weights, *old[1:])
+    if update.table.dtype != gradient.dtype:
+        seed = tf.stack([tf.constant(update.seed, tf.int64), update.earlier_steps])
+        noise = tf.gather(tf.random.stateless_uniform(tf.shape(gradient), seed), group)
+        new[0] = _round_stochastically(new[0], noise, update.table.dtype)
+    return new
 
 
 def _sort(gradient: tf.IndexedSlices, rows: tf.Tensor) -> _Sorted:
