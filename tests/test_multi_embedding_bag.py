@@ -52,6 +52,16 @@ def test_a_dict_of_results_from_ids_of_every_form():
     ]
 
 
+def test_other_keys_may_hold_anything():
+    assert_array_equal(make_layer()({**IDS, "notes": [{"a": 1}, None]}), OUTPUT)
+
+
+def test_a_name_may_have_a_slash():
+    table = {"input_dim": 4, "output_dim": 2, "embeddings_initializer": "ones"}
+    layer = eb.MultiEmbeddingBag({"user/id": table}, {"user/id": "user/id"})
+    assert_array_equal(layer({"user/id": [[0, 3]]})["user/id"], [[2, 2]])
+
+
 def test_it_is_one_op():
     layer = make_layer()
     graph = tf.function(lambda: layer(IDS)).get_concrete_function().graph
@@ -157,6 +167,7 @@ def test_a_bad_id_is_reported_with_its_feature():
         (lambda: make_layer()({"seen": [[0]]}), r"lacks the features \['tags', 'liked'\]"),
         (lambda: make_layer()(IDS, {"sen": [[1.0]]}), r"weights has \['sen'\]"),
         (lambda: make_layer()({**IDS, "tags": [0, 1]}), r"'tags': .*ids\[:, None\]"),
+        (lambda: make_layer()({**IDS, "tags": [[0, None]]}), "Feature 'tags': "),
         (lambda: make_layer()({**IDS, "tags": [[0]]}), "differ only in their last axis"),
         (lambda: make_layer()({k: keras.Input([2]) for k in IDS}), "'seen': .*dtype=\"int64\""),
     ],

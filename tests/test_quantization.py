@@ -86,6 +86,29 @@ def test_tables_of_both_modes_share_one_op():
         layer.quantize("int4")
 
 
+def test_a_refusal_names_the_table():
+    layer = make_model().get_layer("many")
+    layer.tables["narrow"].embeddings.value[4, 0].assign(np.nan)
+    with pytest.raises(ValueError, match=r"Table 'narrow': .*row 4"):
+        layer.quantize("int8")
+
+
+def test_the_summary_counts_the_bytes():
+    model = keras.Sequential([keras.Input([3], dtype="int64"), make_layer(64)])
+    model.quantize("int4", verbose=False)
+    assert "int8 (400 bytes)" in model.quantization_summary(verbose=False)
+
+
+def test_compiling_again_leaves_the_slots_out_of_the_file(tmp_path):
+    model = keras.Sequential([keras.Input([3], dtype="int64"), eb.EmbeddingBag(2000, 64)])
+    model.compile(eb.optimizers.Adam(), "mse")
+    model.optimizer.build(model.trainable_variables)
+    model.quantize("int8", verbose=False)
+    model.compile(eb.optimizers.Adam(), "mse")
+    model.save(tmp_path / "model.keras")
+    assert (tmp_path / "model.keras").stat().st_size < 2000 * 64 * 2
+
+
 def test_filters_reach_the_tables_of_a_multi_embedding_bag():
     model = make_model()
     model.quantize("int8", filters=lambda layer: layer.name != "narrow", verbose=False)

@@ -63,7 +63,8 @@ class MultiEmbeddingBag(keras.layers.Layer):
     def _as_layer(self, name: str, table: Any) -> LookupLayer:
         with blaming(f"Table {name!r}"):
             if isinstance(table, Mapping):
-                return EmbeddingBag(**{"name": name, "dtype": self.dtype_policy, **table})
+                defaults = {"name": name.replace("/", "_"), "dtype": self.dtype_policy}
+                return EmbeddingBag(**{**defaults, **table})
             if not isinstance(table, LookupLayer) or table.combiner is None:
                 raise TypeError(
                     "Expected an EmbeddingBag, a dict of its arguments, or a DynamicEmbedding "
@@ -82,10 +83,21 @@ class MultiEmbeddingBag(keras.layers.Layer):
     def __call__(self, indices: Any, weights: Any = None, **kwargs: Any) -> Any:
         """Converts lists and arrays first: Keras refuses a dict that has both those and tensors."""
         self._check_keys(indices, weights)
-        indices = _as_tensors(indices, tf.int64)
+        indices = self._as_tensors(indices, tf.int64)
         if weights:
-            kwargs["weights"] = _as_tensors(weights, tf.float64)
+            kwargs["weights"] = self._as_tensors(weights, tf.float64)
         return super().__call__(indices, **kwargs)
+
+    def _as_tensors(self, values: Mapping[str, Any], dtype_hint: tf.DType) -> dict[str, Any]:
+        """Tensors under other keys stay, because Keras wants each of a model's inputs used."""
+        tensors = {}
+        for key, value in values.items():
+            if isinstance(value, (keras.KerasTensor, AnyTensor)):
+                tensors[key] = value
+            elif value is not None and key in self.features:
+                with blaming(_label(key)):
+                    tensors[key] = as_any_tensor(value, dtype_hint)
+        return tensors
 
     def _check_keys(self, indices: Any, weights: Any) -> None:
         for name, given in (("indices", indices), ("weights", {} if weights is None else weights)):
@@ -161,7 +173,8 @@ class MultiEmbeddingBag(keras.layers.Layer):
         if not tables:
             raise ValueError(f"The tables of {self.name} are dynamic, or already quantized.")
         for table in tables:
-            table.quantize(mode, type_check)
+            with blaming(f"Table {table.name!r}"):
+                table.quantize(mode, type_check)
 
     def _fixed_tables(self) -> list[EmbeddingBag]:
         distinct = {id(table): table for table in self.tables.values()}.values()
@@ -209,14 +222,6 @@ def _check_names(tables: Any, features: Any) -> None:
             raise ValueError(
                 f"{_label(feature)} names the table {table!r}, but there are only {list(tables)}."
             )
-
-
-def _as_tensors(values: Mapping[str, Any], dtype_hint: tf.DType) -> dict[str, Any]:
-    return {
-        key: value if isinstance(value, keras.KerasTensor) else as_any_tensor(value, dtype_hint)
-        for key, value in values.items()
-        if value is not None
-    }
 
 
 def _concatenated_shape(outputs: Mapping[str, Any]) -> tuple[int | None, ...] | None:
