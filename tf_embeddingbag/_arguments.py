@@ -6,9 +6,9 @@ import tensorflow as tf
 
 
 def choice(name: str, value: object, allowed: tuple[str, ...]) -> str:
-    if not isinstance(value, str) or value.lower() not in allowed:
+    if not isinstance(value, str) or (lowered := value.lower()) not in allowed:
         raise ValueError(f"{name} must be one of {allowed}, not {value!r}.")
-    return value.lower()
+    return lowered
 
 
 def integer(name: str, value: object, low: int = 1, high: int = tf.int64.max) -> int:

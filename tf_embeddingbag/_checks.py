@@ -8,6 +8,8 @@ import tensorflow as tf
 
 from tf_embeddingbag import _private_api
 
+_NO_SCOPE = contextlib.nullcontext()
+
 
 class Check(NamedTuple):
     """A scalar that must be true, and the strings and tensors to report if it is not."""
@@ -19,7 +21,7 @@ class Check(NamedTuple):
 def asserting(checks: Sequence[Check]) -> contextlib.AbstractContextManager[Any]:
     """Makes the ops in its scope wait for the checks. XLA cannot raise, and gets none."""
     if not checks or _private_api.is_tracing_for_xla():
-        return contextlib.nullcontext()
+        return _NO_SCOPE
     assertions = [
         tf.raw_ops.Assert(condition=check.holds, data=list(check.message), summarize=32)
         for check in checks

@@ -100,10 +100,11 @@ def lookup_arguments(bags: Bags, pooling: Pooling) -> dict[str, list[Any]]:
 
 
 def joint_arguments(requests: Sequence[Request]) -> dict[str, list[Any]]:
-    arguments: dict[str, list[Any]] = {"label": [request.label for request in requests]}
-    for request in requests:
+    arguments = lookup_arguments(requests[0].bags, requests[0].pooling)
+    for request in requests[1:]:
         for name, values in lookup_arguments(request.bags, request.pooling).items():
-            arguments.setdefault(name, []).extend(values)
+            arguments[name] += values
+    arguments["label"] = [request.label for request in requests]
     if len({ids.dtype for ids in arguments["indices"]}) > 1:
         arguments["indices"] = [tf.cast(ids, tf.int64) for ids in arguments["indices"]]
     return arguments

@@ -83,8 +83,8 @@ class FixedRows(RowSource):
 
 
 def source_of(params: Any) -> RowSource:
-    if isinstance(params, RowSource):
-        return params
     if isinstance(params, RowOwner):
         return params._row_source()
+    if isinstance(params, RowSource):
+        return params
     return FixedRows(params, _shards.as_shards(params))

@@ -47,7 +47,7 @@ class KeyedRows(RowSource):
         Replacing them would not do, because every int64 is a key.
         """
         given = as_any_tensor(indices, tf.int64)
-        keys = self.as_ids(given)
+        keys = as_keys(given, self._storage.options.key_dtype)
         if string_padding is not None:
             if given.dtype != tf.string:
                 raise TypeError(f"padding_index is a string, but the keys are {given.dtype.name}.")
