@@ -16,6 +16,15 @@ from benchmarks.contestants import OURS, PYTORCH, STOCK_TENSORFLOW
 from benchmarks.race import Race, Timing
 from benchmarks.workloads import FORWARD, GRADIENTS
 
+# For readers of the chart, who have not seen the table of workloads.
+_PLAIN_NAMES = {
+    "weighted": "Weighted bags",
+    "zipf": "Ragged Zipf bags",
+    "zipf through the drop-in": "tf.nn drop-in",
+    "zipf through the drop-in, weighted": "tf.nn drop-in, weighted",
+    "dynamic": "Hash table",
+}
+
 
 def write(
     directory: Path,
@@ -128,19 +137,29 @@ def _sweep_summary(races: list[Race]) -> str:
 
 
 def _draw_chart(races: list[Race], path: Path) -> None:
-    figure = Figure(figsize=(8, 1.35 * len(races)), layout="constrained")
-    for race, axes in zip(races, figure.subplots(len(races), squeeze=False)[:, 0], strict=True):
-        names = sorted(race.timings, key=lambda name: -race.timings[name].median)
-        medians = [1e3 * race.timings[name].median for name in names]
-        bars = axes.barh(
-            names, medians, color=["#e8710a" if n == OURS else "#9aa0a6" for n in names]
-        )
-        labels = [
-            f"{number(ms)} ms" + ("" if name == OURS else f"  ({times(race.speedup(name))})")
-            for name, ms in zip(names, medians, strict=True)
-        ]
-        axes.bar_label(bars, labels, padding=4)
-        axes.set(xticks=[], xlim=(0, 1.3 * max(medians)))
-        axes.set_title(f"{race.workload.name}, {race.job}", loc="left", fontweight="bold")
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    """For the README: a bar for each peer, from a tie to our speedup over it."""
+    figure = Figure(figsize=(9, 1 + 0.24 * sum(len(race.timings) - 0.5 for race in races)))
+    figure.set_layout_engine("constrained")
+    axes = figure.subplots()
+    place, titles, ratios = 0.0, {}, [1.0]
+    for race in races:
+        speedups = {name: s for name in race.timings if name != OURS and (s := race.speedup(name))}
+        work = _PLAIN_NAMES.get(race.workload.name, race.workload.name)
+        titles[place + (len(speedups) - 1) / 2] = f"{work}, {race.job}"
+        for name, speedup in sorted(speedups.items(), key=lambda pair: pair[1]):
+            axes.barh(place, speedup - 1, left=1, color="#e8710a" if speedup >= 1 else "#9aa0a6")
+            label = f" {speedup:.{0 if speedup >= 10 else 1}f}× {name}"
+            axes.text(max(speedup, 1), place, label, va="center_baseline")
+            place += 1
+        place += 0.5
+        axes.axhline(place - 0.75, color="#dadce0", linewidth=0.6)
+        ratios += speedups.values()
+    axes.set(xscale="log", xlim=(min(ratios), 8 * max(ratios)), ylim=(place - 0.75, -0.75))
+    ticks = [tick for tick in (1, 3, 10, 30, 100, 300) if tick < 8 * max(ratios)]
+    axes.set_xticks(ticks, [f"{tick}×" for tick in ticks])
+    axes.set_yticks(list(titles), list(titles.values()))
+    axes.minorticks_off()
+    axes.tick_params(left=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_title(f"How many times as fast {OURS} is (log scale)", loc="left", weight="bold")
     figure.savefig(path, dpi=110)
