@@ -1,11 +1,11 @@
-"""The demo, the benchmark's harness, and the code in the docs."""
+"""The examples, the benchmark's harness, and the code in the docs."""
 
 import re
 
 import pytest
 
 from benchmarks import contestants, race, report, workloads
-from examples import movielens
+from examples import mixture_of_experts, movielens, product_key_memory
 from tests.processes import ROOT
 
 
@@ -17,6 +17,15 @@ def test_the_demo_beats_its_baselines():
         movielens.baseline_errors(data).values()
     )
     assert set(movielens.race(data)) == {"embedding_bag", "sparse_dense_matmul"}
+
+
+def test_the_memory_recalls_its_facts():
+    assert product_key_memory.recall(facts=400, sub_keys=32) > 0.8  # Guessing gets 0.1.
+
+
+def test_the_mixture_beats_one_network():
+    mixture, single = (mixture_of_experts.held_out_error(40_000, experts) for experts in (16, None))
+    assert mixture < single / 2
 
 
 def test_the_benchmark_reports_who_ran_and_who_is_missing(tmp_path, monkeypatch):
@@ -32,9 +41,10 @@ def test_the_benchmark_reports_who_ran_and_who_is_missing(tmp_path, monkeypatch)
     assert {path.suffix for path in tmp_path.iterdir()} == {".md", ".json", ".png"}
 
 
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SAMPLES = {
     page.name: samples
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    for page in PAGES
     if (samples := re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
 }
 
@@ -46,3 +56,10 @@ def test_the_samples_of_a_page_run(page, tmp_path, monkeypatch):
     for sample in SAMPLES[page]:
         exec(sample, namespace)
     assert "eb" in namespace
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_marks_every_sample(page):
+    """One that was marked `py`, or not at all, would not be run."""
+    fences = re.findall(r"^ *```(.*)", page.read_text(), re.MULTILINE)
+    assert not {mark.strip() for mark in fences[::2]} & {"", "py", "py3", "python3", "pycon"}
