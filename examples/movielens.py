@@ -154,9 +154,9 @@ def quantized(data: MovieLens, model: keras.Model, mode: str) -> keras.Model:
     return copy
 
 
-def race(data: MovieLens) -> dict[str, float]:
-    """Seconds to pool the histories of 2,048 ratings with weights, and take both gradients."""
-    bags = tf.gather(data.histories, data.test["user"].to_numpy()[:2048])
+def race(data: MovieLens, ratings: int = 2048) -> dict[str, float]:
+    """Seconds to pool the histories of some ratings with weights, and take both gradients."""
+    bags = tf.gather(data.histories, data.test["user"].to_numpy()[:ratings])
     table = tf.random.normal([data.genres.shape[0], 128])
     weights = tf.random.uniform(bags.values.shape)
     upstream = tf.random.normal([bags.shape[0], table.shape[1]])

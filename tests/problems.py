@@ -13,6 +13,17 @@ T = np.array([[1, 2], [3, 4], [5, 6], [7, 8]], np.float32)
 DTYPES = [tf.float32, tf.float64, tf.float16, tf.bfloat16]
 
 
+def seeds(*bounds):
+    """As `range`, and a failure's output ends with its seed.
+
+    A loop is a third of the cost of a test for each seed: seeding Keras, as every test does first,
+    empties TensorFlow's cache of kernels.
+    """
+    for seed in range(*bounds):
+        print("seed", seed)
+        yield seed
+
+
 def on_path(path, function):
     """Wraps a function so that it runs on the kernels, on stock ops, or under XLA."""
     if path == "xla":

@@ -13,7 +13,7 @@ INTERNAL = {"companion", "noting_use", "as_anchor", "constraint"}
 
 
 def signature_of(value):
-    """Without annotations. A property has none, and a constructor of Keras's is not ours to state."""
+    """Without annotations. A property has none, and a constructor of Keras's is left to Keras."""
     function = value.__init__ if inspect.isclass(value) else value
     if isinstance(value, property) or function.__module__.startswith("keras"):
         return ""

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tf_embeddingbag as eb
 from tests.dynamic_tables import make_table
-from tests.problems import T
+from tests.problems import T, seeds
 
 NAMES = ["embedding_lookup_sparse", "safe_embedding_lookup_sparse"]
 
@@ -25,9 +25,13 @@ def test_the_signatures_are_those_of_tf_nn(name):
 
 
 @pytest.mark.filterwarnings("ignore:Converting sparse IndexedSlices")
-@pytest.mark.parametrize("seed", range(50))
 @pytest.mark.parametrize("name", NAMES)
-def test_values_shapes_and_gradients_equal_those_of_tf_nn(name, seed):
+def test_values_shapes_and_gradients_equal_those_of_tf_nn(name):
+    for seed in seeds(50):
+        compare_with_tf_nn(name, seed)
+
+
+def compare_with_tf_nn(name, seed):
     rng = np.random.default_rng(seed)
 
     def pick(*choices):

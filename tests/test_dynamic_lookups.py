@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tf_embeddingbag as eb
 from tests.dynamic_tables import contents, make_table, model_of, random_keys, summed
-from tests.problems import COMBINERS, Problem, T, assert_close, dense
+from tests.problems import COMBINERS, Problem, T, assert_close, dense, seeds
 
 
 def check_as_keys(problem, shards, in_function=False):
@@ -47,9 +47,10 @@ def check_as_keys(problem, shards, in_function=False):
     return results[0]
 
 
-@pytest.mark.parametrize("seed", [s for s in range(90) if Problem.random(s).table.shape[1] > 0])
-def test_random_lookups(seed):
-    check_as_keys(Problem.random(seed), shards=1 + seed % 3, in_function=seed % 5 == 0)
+def test_random_lookups():
+    for seed in seeds(90):
+        if (problem := Problem.random(seed)).table.shape[1] > 0:
+            check_as_keys(problem, shards=1 + seed % 3, in_function=seed % 5 == 0)
 
 
 @pytest.mark.parametrize("combiner", COMBINERS)
@@ -84,8 +85,12 @@ def test_lookup_has_a_gradient(shards):
     assert_array_equal(dense(gradient), [[7, 8], [3, 4], [0, 0], [6, 8]])
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_random_lookups_in_ranges_of_rows(seed):
+def test_random_lookups_in_ranges_of_rows():
+    for seed in seeds(30):
+        check_in_ranges_of_rows(seed)
+
+
+def check_in_ranges_of_rows(seed):
     problem = Problem.random(seed)
     cuts = np.sort(np.random.default_rng(seed).integers(0, len(problem.table) + 1, 2))
     shards = [tf.Variable(part) for part in np.split(problem.table, cuts)]

@@ -32,7 +32,7 @@ def test_each_rule_follows_the_reference_as_keys_arrive(name, shards):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        *((name, {}) for name in CONFIGS),
+        *((name, {}) for name in ("sgd", "rowwise", "amsgrad", "ftrl")),  # Each layout of slots.
         *(("momentum", {option: 0.25}) for option in ("clipnorm", "global_clipnorm", "clipvalue")),
         ("adagrad", {"loss_scale_factor": 8.0}),
     ],

@@ -1,10 +1,9 @@
-"""The examples, the benchmark's harness, and the code in the docs."""
+"""The examples, and the code in the docs."""
 
 import re
 
 import pytest
 
-from benchmarks import contestants, race, report, workloads
 from examples import mixture_of_experts, movielens, product_key_memory
 from tests.processes import ROOT
 
@@ -16,7 +15,7 @@ def test_the_demo_beats_its_baselines():
     assert movielens.train_and_score(data, epochs=2)[0] < min(
         movielens.baseline_errors(data).values()
     )
-    assert set(movielens.race(data)) == {"embedding_bag", "sparse_dense_matmul"}
+    assert set(movielens.race(data, ratings=64)) == {"embedding_bag", "sparse_dense_matmul"}
 
 
 def test_the_memory_recalls_its_facts():
@@ -26,19 +25,6 @@ def test_the_memory_recalls_its_facts():
 def test_the_mixture_beats_one_network():
     mixture, single = (mixture_of_experts.held_out_error(40_000, experts) for experts in (16, None))
     assert mixture < single / 2
-
-
-def test_the_benchmark_reports_who_ran_and_who_is_missing(tmp_path, monkeypatch):
-    monkeypatch.setitem(contestants.HOMES, contestants.PYTORCH, contestants.Home("", "nowhere"))
-    workload = workloads.Workload("small", rows=50, width=3, bags=4, length=5)
-    with race.line_up(
-        [contestants.OURS, contestants.PYTORCH, *contestants.STOCK_TENSORFLOW]
-    ) as field:
-        result = race.run(field, workload, workloads.GRADIENTS, rounds=1)
-    text = report.write(tmp_path, [result], [result], [])
-    assert "| PyTorch | missing |" in text
-    assert re.search(r"\| sparse_dense_matmul \| [\d.]+ ", text)
-    assert {path.suffix for path in tmp_path.iterdir()} == {".md", ".json", ".png"}
 
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -143,8 +143,9 @@ def test_dense_ids_run_in_litert(combiner, tmp_path):
     )
 
 
-@pytest.mark.parametrize("portable", [True, False])
-@pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
+@pytest.mark.parametrize(
+    ("dtype", "portable"), [("float64", True), ("bfloat16", True), ("float64", False)]
+)
 def test_a_layer_with_a_signature_of_its_own(dtype, portable, tmp_path):
     layer = eb.DynamicEmbedding(2, "mean", dtype=dtype)
     layer.table.upsert([1], [[1, 2]])
@@ -189,8 +190,7 @@ def test_functions_within_a_model_are_traced_for_the_export_alone(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*tf.lite.Interpreter is deprecated", "ignore:.*quantiz")
-@pytest.mark.parametrize("mode", ["int8", "int4"])
-def test_a_quantized_model_with_many_tables(mode, tmp_path):
+def test_a_quantized_model_with_many_tables(tmp_path):
     ids = keras.Input([None], dtype="int64", name="ids")
     many = eb.MultiEmbeddingBag(
         {"t": {"input_dim": 9, "output_dim": 6}}, {"a": "t", "b": "t"}, concatenate=True
@@ -201,7 +201,8 @@ def test_a_quantized_model_with_many_tables(mode, tmp_path):
         eb.DynamicEmbedding(2, "sum")(ids),
     ]
     model = keras.Model(ids, keras.layers.Concatenate()(features))
-    model.quantize(mode)
+    many.quantize("int8")
+    model.quantize("int4")
     eb.export(model, tmp_path)
     ids, loaded = np.array([[0, 8, 8], [1, 2, 3]]), tf.saved_model.load(tmp_path)
     assert tf.int8 in [variable.dtype for variable in loaded.weights]

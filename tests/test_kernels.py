@@ -5,14 +5,14 @@ import pytest
 import tensorflow as tf
 
 import tf_embeddingbag as eb
-from tests.problems import COMBINERS, DTYPES, Problem, assert_close, dense
+from tests.problems import COMBINERS, DTYPES, Problem, assert_close, dense, seeds
 
 every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=lambda dtype: dtype.name)
 
 
-@pytest.mark.parametrize("seed", range(400))
-def test_random_lookups(seed):
-    Problem.random(seed).check()
+def test_random_lookups():
+    for seed in seeds(400):
+        Problem.random(seed).check()
 
 
 @every_dtype

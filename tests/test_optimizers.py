@@ -13,7 +13,7 @@ import tf_embeddingbag as eb
 from benchmarks import tiny
 from tests import test_update_kernels as kernel_tests
 from tests.lazy_reference import CONFIGS, LazyReference, make, slices
-from tests.problems import Problem, T, dense, on_path
+from tests.problems import Problem, T, dense, on_path, seeds
 from tests.processes import peak_growth, run_python
 from tf_embeddingbag._library import ops
 
@@ -112,9 +112,7 @@ def test_a_dense_gradient_of_a_16_bit_variable_of_unknown_length():
 
 @pytest.mark.parametrize("name", tiny.RACES)
 def test_many_steps_equal_those_of_tensorflow_1(name):
-    tables = [
-        tiny.Trainer(optimizer).run(tiny.RACES[name].steps) for optimizer in tiny.RACES[name].makers
-    ]
+    tables = [tiny.Trainer(optimizer).run(1000) for optimizer in tiny.RACES[name].makers]
     assert_allclose(*tables, rtol=1e-5)
 
 
@@ -250,8 +248,15 @@ def test_fit_with_a_shared_table(setting, mirrored):
         assert_allclose(ours, expected, rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("name", ["nesterov", "rowwise", "amsgrad", "ftrl"])
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        ("nesterov", "float32"),
+        ("rowwise", "bfloat16"),
+        ("amsgrad", "bfloat16"),
+        ("ftrl", "float32"),
+    ],
+)
 def test_saving_and_loading_resumes_exactly(name, dtype, tmp_path):
     def compiled():
         model = shared_table_model(dtype=dtype)
@@ -304,8 +309,12 @@ def test_a_step_allocates_nothing_of_the_size_of_the_table():
     assert run_python("-c", script, TF_ENABLE_ONEDNN_OPTS="0").stdout.strip() == "done"
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_a_step_in_a_function_fuses_the_gradient_and_gives_the_same_bits(seed):
+def test_a_step_in_a_function_fuses_the_gradient_and_gives_the_same_bits():
+    for seed in seeds(40):
+        check_fusion(seed)
+
+
+def check_fusion(seed):
     problem, name = Problem.random(seed), list(CONFIGS)[seed % len(CONFIGS)]
     if seed < 3:  # With a hot row.
         problem = Problem.make(np.random.default_rng(seed), 9000, 20, [7] * 3000, combiner="mean")

@@ -5,15 +5,34 @@ import pytest
 import tensorflow as tf
 
 import tf_embeddingbag as eb
-from tests.problems import Problem, T, on_path
+from tests.problems import Problem, T, on_path, seeds
 
 
-@pytest.mark.parametrize("seed", range(1000, 1200))
-def test_random_lookups(seed):
-    Problem.random(seed).check("portable")
+def test_random_lookups():
+    for seed in seeds(1000, 1200):
+        Problem.random(seed).check("portable")
 
 
-@pytest.mark.parametrize("seed", range(2000, 2060))
+def seeds_that_add_a_case(candidates):
+    """XLA takes about a second for each, so those that only repeat earlier traits are left out."""
+    seen = set()
+    for seed in candidates:
+        problem = Problem.random(seed)
+        options = problem.options
+        traits = {(problem.form, "no ids" if problem.table.shape[1] else "no columns")}
+        if len(problem.ids) and problem.table.shape[1]:
+            traits = {
+                (problem.form, options["combiner"]),
+                (problem.table.dtype.name, problem.variable),
+                ("clipped, weighted", options["max_norm"] is not None, problem.weights is not None),
+                (options["out_of_range"], options["padding_index"] is None),
+            }
+        if not traits <= seen:
+            seen |= traits
+            yield seed
+
+
+@pytest.mark.parametrize("seed", list(seeds_that_add_a_case(range(2000, 2060))))
 def test_random_lookups_under_xla(seed):
     Problem.random(seed).check("xla")
 

@@ -6,13 +6,17 @@ import tensorflow as tf
 from numpy.testing import assert_array_equal
 
 import tf_embeddingbag as eb
-from tests.problems import COMBINERS, DTYPES, Problem, T, assert_close, on_path
+from tests.problems import COMBINERS, DTYPES, Problem, T, assert_close, on_path, seeds
 from tf_embeddingbag._library import ops
 
 
 @pytest.mark.parametrize("variable", [False, True])
-@pytest.mark.parametrize("seed", range(8))
-def test_random_segments(seed, variable, path):
+def test_random_segments(variable, path):
+    for seed in seeds(8):
+        check_segments(seed, variable, path)
+
+
+def check_segments(seed, variable, path):
     rng = np.random.default_rng(seed)
     combiner, dtype = COMBINERS[seed % 4], DTYPES[seed // 2]
     lengths = rng.integers(0, 9, 3000 if seed == 1 else 20)

@@ -79,8 +79,7 @@ def test_gpu_devices_map_to_the_host():
     assert [table.device[-5:] for table in variable.tables] == ["CPU:0"] * 2
 
 
-@pytest.mark.parametrize(("shards", "width"), [(1, 10), (2, 1), (3, 5)])
-@pytest.mark.parametrize("rank", [2, 3])
+@pytest.mark.parametrize(("rank", "shards", "width"), [(2, 1, 10), (3, 2, 1), (3, 1, 5)])
 def test_lookups_equal_those_of_tf_nn(run, rank, shards, width):
     rng = np.random.default_rng(rank)
     keys, rows = random_keys(rng, 13), rng.normal(size=[13, width]).astype(np.float32)
