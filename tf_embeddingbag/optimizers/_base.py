@@ -50,7 +50,7 @@ class SparseOptimizer(keras.optimizers.Optimizer):
         if not isinstance(seed, numbers.Integral) or not 0 <= seed < 2**31:
             raise ValueError(f"seed must be an integer in [0, 2**31), not {seed!r}.")
         self.seed: int = int(seed)
-        self._cost_warnings = CostWarnings()
+        self._cost_warnings: CostWarnings = CostWarnings()
         _private_api.count_steps_in_place(self)
 
     def _rule(self, index: int) -> Rule:
