@@ -302,3 +302,8 @@ def test_every_option_survives_the_config():
 def test_bad_sizes(sizes):
     with pytest.raises(ValueError, match="_dim must be a positive integer"):
         eb.EmbeddingBag(*sizes)
+
+
+def test_a_combiner_in_the_place_of_the_initializer():
+    with pytest.raises(ValueError, match="Pass combiner='mean' by name"):
+        eb.EmbeddingBag(4, 2, "mean")

@@ -14,7 +14,7 @@ from tf_embeddingbag._backend import portable_is_requested, prefers_kernels_to_x
 from tf_embeddingbag._functions import embedding_bag
 from tf_embeddingbag._inputs import AnyTensor, as_ids, as_table, as_weights
 from tf_embeddingbag._many import Lookup
-from tf_embeddingbag._pooling import Pooling
+from tf_embeddingbag._pooling import COMBINERS, Pooling
 from tf_embeddingbag._quantized import BITS, RowLayout
 from tf_embeddingbag._quantized_lookup import QuantizedRows
 from tf_embeddingbag._shards import as_shards
@@ -67,6 +67,11 @@ class EmbeddingBag(LookupLayer):
         super().__init__(**kwargs)
         self.input_dim = integer("input_dim", input_dim)
         self.output_dim = integer("output_dim", output_dim)
+        if isinstance(embeddings_initializer, str) and embeddings_initializer in COMBINERS:
+            raise ValueError(
+                "The third argument is embeddings_initializer, as in TensorFlow Addons. Pass "
+                f"combiner={embeddings_initializer!r} by name."
+            )
         self.embeddings_initializer = keras.initializers.get(embeddings_initializer)
         self.embeddings_regularizer = keras.regularizers.get(embeddings_regularizer)
         self.embeddings_constraint = keras.constraints.get(embeddings_constraint)
