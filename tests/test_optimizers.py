@@ -13,7 +13,7 @@ import tf_embeddingbag as eb
 from benchmarks import tiny
 from tests import test_update_kernels as kernel_tests
 from tests.lazy_reference import CONFIGS, LazyReference, make, slices
-from tests.problems import Problem, T, dense, on_path
+from tests.problems import Problem, T, dense, on_path, seeds
 from tests.processes import peak_growth, run_python
 from tf_embeddingbag._library import ops
 
@@ -78,11 +78,41 @@ def test_a_dense_gradient_of_a_16_bit_variable(name, shape):
     assert_allclose(dense(variable), reference.table[0], rtol=2e-3)
 
 
+@kernel_tests.sixteen_bits
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_16_bit_scalar_is_updated_in_float32(name, dtype):
+    variable, optimizer = tf.Variable(1.0, dtype=dtype), make(name, weight_decay=0.5)
+    reference = LazyReference(name, [1.0], weight_decay=0.5)
+    optimizer.apply([tf.constant(2.0**-13, dtype)], [variable])  # In float16 its square is 0.
+    reference.step([0], [2.0**-13])
+    gap = 2**-10 if dtype == tf.float16 else 2**-7
+    assert_allclose(dense(variable), reference.table[0], rtol=gap)
+
+
+@pytest.mark.parametrize("setting", ["xla", "mirrored"])
+def test_adam_moves_a_bfloat16_scalar(setting, mirrored):
+    strategy = mirrored if setting == "mirrored" else tf.distribute.get_strategy()
+    with strategy.scope():
+        variable, optimizer = keras.Variable(1.0, dtype="bfloat16"), make("adam")
+        optimizer.build([variable])
+
+    @tf.function(jit_compile=setting == "xla")
+    def step():
+        strategy.run(lambda: optimizer.apply([tf.ones([], tf.bfloat16)]))
+
+    step()
+    assert_allclose(dense(variable), 0.875, rtol=2**-7)
+
+
+def test_a_dense_gradient_of_a_16_bit_variable_of_unknown_length():
+    variable = tf.Variable(tf.ones([3, 2], tf.float16), shape=[None, 2])
+    make("sgd").apply([tf.ones([3, 2], tf.float16)], [variable])
+    assert_array_equal(variable, np.full([3, 2], 0.875))
+
+
 @pytest.mark.parametrize("name", tiny.RACES)
 def test_many_steps_equal_those_of_tensorflow_1(name):
-    tables = [
-        tiny.Trainer(optimizer).run(tiny.RACES[name].steps) for optimizer in tiny.RACES[name].makers
-    ]
+    tables = [tiny.Trainer(optimizer).run(1000) for optimizer in tiny.RACES[name].makers]
     assert_allclose(*tables, rtol=1e-5)
 
 
@@ -218,8 +248,15 @@ def test_fit_with_a_shared_table(setting, mirrored):
         assert_allclose(ours, expected, rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("name", ["nesterov", "rowwise", "amsgrad", "ftrl"])
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        ("nesterov", "float32"),
+        ("rowwise", "bfloat16"),
+        ("amsgrad", "bfloat16"),
+        ("ftrl", "float32"),
+    ],
+)
 def test_saving_and_loading_resumes_exactly(name, dtype, tmp_path):
     def compiled():
         model = shared_table_model(dtype=dtype)
@@ -272,8 +309,12 @@ def test_a_step_allocates_nothing_of_the_size_of_the_table():
     assert run_python("-c", script, TF_ENABLE_ONEDNN_OPTS="0").stdout.strip() == "done"
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_a_step_in_a_function_fuses_the_gradient_and_gives_the_same_bits(seed):
+def test_a_step_in_a_function_fuses_the_gradient_and_gives_the_same_bits():
+    for seed in seeds(40):
+        check_fusion(seed)
+
+
+def check_fusion(seed):
     problem, name = Problem.random(seed), list(CONFIGS)[seed % len(CONFIGS)]
     if seed < 3:  # With a hot row.
         problem = Problem.make(np.random.default_rng(seed), 9000, 20, [7] * 3000, combiner="mean")

@@ -8,6 +8,8 @@ import tensorflow as tf
 
 from tf_embeddingbag import _private_api
 
+_NO_SCOPE = contextlib.nullcontext()
+
 
 class Check(NamedTuple):
     """A scalar that must be true, and the strings and tensors to report if it is not."""
@@ -19,7 +21,7 @@ class Check(NamedTuple):
 def asserting(checks: Sequence[Check]) -> contextlib.AbstractContextManager[Any]:
     """Makes the ops in its scope wait for the checks. XLA cannot raise, and gets none."""
     if not checks or _private_api.is_tracing_for_xla():
-        return contextlib.nullcontext()
+        return _NO_SCOPE
     assertions = [
         tf.raw_ops.Assert(condition=check.holds, data=list(check.message), summarize=32)
         for check in checks
@@ -44,3 +46,11 @@ def same_shape(tensor: tf.Tensor, model: tf.Tensor, message: str) -> tuple[Check
         return ()
     expected, found = tf.shape(model), tf.shape(tensor)
     return (Check(are_equal(expected, found), [message, "Expected, and found:", expected, found]),)
+
+
+def first_culprit(is_bad: tf.Tensor, entries: tf.Tensor) -> list[tf.Tensor]:
+    """For a message: the first position at which the vector `is_bad` is true, and its entry."""
+    # One more entry, so that there is something to report on even without any.
+    position = tf.argmax(tf.pad(tf.cast(is_bad, tf.int32), [[0, 1]]))
+    padding = [[0, 1]] + [[0, 0]] * (entries.shape.rank - 1)
+    return [position, tf.gather(tf.pad(entries, padding), position)]

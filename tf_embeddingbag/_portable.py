@@ -11,7 +11,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tf_embeddingbag._bags import Bags, Ordering, with_dense_gradient
-from tf_embeddingbag._checks import Check, asserting, same_shape
+from tf_embeddingbag._checks import Check, asserting, first_culprit, same_shape
 from tf_embeddingbag._inputs import Table, accumulator_dtype, shape_of
 from tf_embeddingbag._pooling import Pooling
 
@@ -60,6 +60,15 @@ class _RaggedLayout:
 
 _Layout = _DenseLayout | _RaggedLayout
 
+# For each combiner, what it divides a bag's sum by: a function of each weight, and one of their
+# total. As in kernels/core/pooling.h.
+_DIVISORS = {
+    "sum": None,
+    "mean": (lambda weights: weights, lambda total: total),
+    "sqrtn": (tf.square, tf.sqrt),
+    "max": None,
+}
+
 
 def pool(table: Table, bags: Bags, pooling: Pooling) -> tf.Tensor:
     read = functools.partial(_gather, table)
@@ -92,14 +101,7 @@ def pool_rows(
         kept, bad = tf.expand_dims(kept, -1), tf.expand_dims(bad, -1)
         weights = tf.ones_like(ids, dtype) if bags.weights is None else bags.weights
         weights = _only(kept, tf.expand_dims(weights, -1))
-        divisor = None
-        if pooling.combiner in ("mean", "sqrtn"):
-            total = layout.sum(weights if pooling.combiner == "mean" else tf.square(weights))
-            is_zero = tf.equal(total, 0)
-            kept &= ~layout.spread(is_zero)
-            total = tf.where(is_zero, tf.ones_like(total), total)
-            divisor = total if pooling.combiner == "mean" else tf.sqrt(total)
-
+        divisor, kept = _divisors(pooling.combiner, weights, kept, layout)
         rows = _only(kept, read(ids, tf.squeeze(kept, -1)))
         if pooling.max_norm is not None:
             rows = _clip(rows, pooling.max_norm)
@@ -155,15 +157,8 @@ def classify(
         kept, bad = kept & counts, bad & counts
     if pooling.out_of_range == "skip":
         return kept, tf.zeros_like(bad), ()
-    # One more element, so that there is something to report on even without ids.
-    first = tf.argmax(tf.pad(tf.cast(tf.reshape(bad, [-1]), tf.int32), [[0, 1]]))
-    culprit = tf.gather(tf.pad(tf.reshape(ids, [-1]), [[0, 1]]), first)
-    message = [
-        "An id is outside the table. Its flat position, the id, the rows:",
-        first,
-        culprit,
-        rows,
-    ]
+    culprit = first_culprit(tf.reshape(bad, [-1]), tf.reshape(ids, [-1]))
+    message = ["An id is outside the table. Its flat position, the id, the rows:", *culprit, rows]
     return kept, bad, (Check(~tf.reduce_any(bad), message),)
 
 
@@ -181,6 +176,18 @@ def _gather(table: Table, ids: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
         return rows
     width = tf.reduce_prod(shape_of(table)[1:])
     return tf.reshape(rows, tf.concat([tf.shape(ids, tf.int64), [width]], axis=0))
+
+
+def _divisors(
+    combiner: str, weights: tf.Tensor, kept: tf.Tensor, layout: _Layout
+) -> tuple[tf.Tensor | None, tf.Tensor]:
+    """Each bag's divisor, if any, and `kept` without the bags whose divisor is zero."""
+    if (functions := _DIVISORS[combiner]) is None:
+        return None, kept
+    of_weight, of_total = functions
+    total = layout.sum(of_weight(weights))
+    is_zero = tf.equal(total, 0)
+    return of_total(tf.where(is_zero, tf.ones_like(total), total)), kept & ~layout.spread(is_zero)
 
 
 def _clip(rows: tf.Tensor, max_norm: float) -> tf.Tensor:

@@ -7,11 +7,12 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from tf_embeddingbag import _native
+from tf_embeddingbag._arguments import choice
 from tf_embeddingbag._backend import Backend
 from tf_embeddingbag._bags import Bags, from_ordering, keep_only, to_bags
 from tf_embeddingbag._inputs import Typed, as_weights, map_values
 from tf_embeddingbag._library import ops
-from tf_embeddingbag._pooling import Pooling, choice
+from tf_embeddingbag._pooling import Pooling
 
 SparseIds: TypeAlias = tf.SparseTensor | tf.RaggedTensor
 
@@ -52,7 +53,7 @@ def by_first_axis(ids: SparseIds, weights: tf.Tensor | None, backend: Backend) -
     )
 
 
-def safely(
+def by_last_axis(
     ids: SparseIds,
     weights: tf.Tensor | None,
     backend: Backend,
@@ -60,7 +61,8 @@ def safely(
     default_id: tf.Tensor | None,
     prunes_ids: bool,
 ) -> tuple[Bags, Pooling]:
-    """Pools the last axis, without negative ids, and but for "sum" without weights up to 0."""
+    """The safe lookup's bags: no negative ids if it `prunes_ids`, and but for "sum" no weights
+    up to 0."""
     bags = to_bags(ids, None if weights is None else map_values(lambda _: weights, ids), backend)
     conditions = [bags.ids >= 0] if prunes_ids else []
     if bags.weights is not None and pooling.combiner != "sum":

@@ -8,13 +8,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_embeddingbag import _private_api
+from tf_embeddingbag._arguments import integer
 from tf_embeddingbag._backend import portable_is_requested, prefers_kernels_to_xla
 from tf_embeddingbag._functions import embedding_bag
 from tf_embeddingbag._inputs import AnyTensor, as_ids, as_table, as_weights
 from tf_embeddingbag._many import Lookup
-from tf_embeddingbag._pooling import Pooling, integer
-from tf_embeddingbag._quantized import BITS, QuantizedTable, RowLayout
+from tf_embeddingbag._pooling import COMBINERS, Pooling
+from tf_embeddingbag._quantized import BITS, RowLayout
+from tf_embeddingbag._quantized_lookup import QuantizedRows
 from tf_embeddingbag._shards import as_shards
+from tf_embeddingbag._sources import RowSource, source_of
 from tf_embeddingbag.layers import _ids, _quantization, _sharding
 from tf_embeddingbag.layers._lookup_layer import LookupLayer, check_rank
 
@@ -63,6 +67,11 @@ class EmbeddingBag(LookupLayer):
         super().__init__(**kwargs)
         self.input_dim = integer("input_dim", input_dim)
         self.output_dim = integer("output_dim", output_dim)
+        if isinstance(embeddings_initializer, str) and embeddings_initializer in COMBINERS:
+            raise ValueError(
+                "The third argument is embeddings_initializer, as in TensorFlow Addons. Pass "
+                f"combiner={embeddings_initializer!r} by name."
+            )
         self.embeddings_initializer = keras.initializers.get(embeddings_initializer)
         self.embeddings_regularizer = keras.regularizers.get(embeddings_regularizer)
         self.embeddings_constraint = keras.constraints.get(embeddings_constraint)
@@ -125,8 +134,8 @@ class EmbeddingBag(LookupLayer):
         check_rank(ids.shape, pool)
         self._id_count_varies |= not isinstance(ids, tf.Tensor)
         _ids.warn_if_padded(ids, self.name, self.padding_index, self.input_dim)
-        quantized = self._quantized_table()
-        weights = as_weights(weights, quantized or as_shards(self.embeddings)[0])
+        source = self._row_source()
+        weights = as_weights(weights, source)
 
         padding_index = self.padding_index
         for given in masks:
@@ -139,7 +148,7 @@ class EmbeddingBag(LookupLayer):
 
         return Lookup(
             ids,
-            quantized or self.embeddings,
+            source,
             weights,
             self.combiner if pool else "sum",
             padding_index,
@@ -165,16 +174,16 @@ class EmbeddingBag(LookupLayer):
         self.embeddings = _quantization.add_packed_table(self, self.input_dim, layout)
         self.embeddings.assign(packed)
         if self.quantization_mode is None:  # Otherwise, setting the policy is what led here.
-            self.dtype_policy = f"{mode}_from_{self._own_dtype_policy.name}"
+            self.dtype_policy = f"{mode}_from_{_private_api.own_dtype_policy(self).name}"
 
     def quantized_call(self, *args: Any, **kwargs: Any) -> AnyTensor:
         return self.call(*args, **kwargs)
 
     def dequantized_embeddings(self) -> tf.Tensor:
         """The values that a quantized table stands for, as float32 `[input_dim, output_dim]`."""
-        if not (self.built and (table := self._quantized_table())):
+        if not (self.built and (layout := self._layout())):
             raise ValueError(f"{self.name} has no quantized table.")
-        return table.layout.unpack(tf.convert_to_tensor(table.packed))
+        return layout.unpack(tf.convert_to_tensor(self.embeddings))
 
     def _layout(self) -> RowLayout | None:
         if self.quantization_mode is None:
@@ -182,10 +191,10 @@ class EmbeddingBag(LookupLayer):
         mode = _quantization.supported(self, self.quantization_mode)
         return RowLayout(BITS[mode], self.output_dim)
 
-    def _quantized_table(self) -> QuantizedTable | None:
+    def _row_source(self) -> RowSource:
         if layout := self._layout():
-            return QuantizedTable(as_table(self.embeddings, "embeddings", (tf.int8,)), layout)
-        return None
+            return QuantizedRows(as_table(self.embeddings, "embeddings", (tf.int8,)), layout)
+        return source_of(self.embeddings)
 
     def save_own_variables(self, store: Any) -> None:
         """A file holds the table whole, so that it loads under any number of servers."""
