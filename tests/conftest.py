@@ -1,7 +1,8 @@
 import contextlib
 import os
+import random
 
-import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -46,8 +47,10 @@ def path(request):
 
 
 @pytest.fixture(autouse=True)
-def _seed_keras():
-    keras.utils.set_random_seed(0)
+def _seed():
+    """Keras draws its seeds from Python's. Seeding TensorFlow would empty its cache of kernels."""
+    random.seed(0)
+    np.random.seed(0)
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,6 @@
 """Lazy optimizers in float64 NumPy, and the Keras arguments that each stands for."""
 
 import numpy as np
-import tensorflow as tf
-
-import tf_embeddingbag as eb
 
 FTRL = {
     "l1_regularization_strength": 0.3,
@@ -23,15 +20,6 @@ CONFIGS = {
     "ftrl_power": ("Ftrl", {**FTRL, "learning_rate_power": -0.3}),
 }
 RATE = 0.125
-
-
-def make(name, module=eb.optimizers, **options):
-    kind, arguments = CONFIGS[name]
-    return getattr(module, kind)(**{"learning_rate": RATE, **arguments, **options})
-
-
-def slices(indices, values, dtype=tf.float32):
-    return tf.IndexedSlices(tf.constant(values, dtype), tf.constant(indices, tf.int64))
 
 
 class LazyReference:

@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tf_embeddingbag as eb
 from tests.dynamic_tables import contents, make_table, model_of, random_keys, summed, train
-from tests.lazy_reference import CONFIGS, LazyReference, make, slices
+from tests.lazy_reference import CONFIGS, LazyReference
+from tests.optimizers import make, slices
 
 
 @pytest.mark.parametrize("shards", [1, 3])

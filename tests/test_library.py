@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework import kernels
 
 import tf_embeddingbag as eb
 from tests.processes import run_python
@@ -14,7 +15,8 @@ from tests.processes import run_python
 def test_build_info():
     info = eb.build_info()
     assert info["tensorflow_version"] == tf.__version__
-    assert info["cuda"] is False
+    devices = {k.device_type for k in kernels.get_registered_kernels_for_op("EmbeddingBag").kernel}
+    assert info["cuda"] is ("GPU" in devices)
     assert info["simd_target"] == info["simd_targets"][0]
     flags = Path("/proc/cpuinfo").read_text().split()
     assert ("AVX2" in info["simd_targets"]) == ("avx2" in flags)

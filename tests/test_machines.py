@@ -13,7 +13,7 @@ import tensorflow as tf
 import tf_embeddingbag as eb
 from tests import test_quantized_kernels as quantized
 from tests.coo_problems import CooProblem
-from tests.lazy_reference import make, slices
+from tests.optimizers import make, slices
 from tests.problems import COMBINERS, Problem
 from tests.processes import peak_growth, run_python
 from tests.routed_problems import RoutedProblem

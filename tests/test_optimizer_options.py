@@ -9,7 +9,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tf_embeddingbag as eb
-from tests.lazy_reference import make, slices
+from tests.optimizers import make, slices
 from tests.problems import T, on_path
 
 # Every row, with duplicates, so that Keras's step on the dense gradient is the right answer.

@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tf_embeddingbag as eb
 from benchmarks import tiny
 from tests import test_update_kernels as kernel_tests
-from tests.lazy_reference import CONFIGS, LazyReference, make, slices
+from tests.lazy_reference import CONFIGS, LazyReference
+from tests.optimizers import make, slices
 from tests.problems import Problem, T, dense, on_path, seeds
 from tests.processes import peak_growth, run_python
 from tf_embeddingbag._library import ops
@@ -189,6 +190,14 @@ def test_the_raw_op_checks_its_inputs(change, message):
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
         ops.resource_sparse_update(table.handle, **{**arguments, "slots": handles}, T=tf.float32)
     assert_array_equal(table, T)
+
+
+def test_slots_that_are_made_in_a_function_join_their_table():
+    with tf.device("CPU:1"):
+        table = tf.Variable(T)
+    optimizer = make("adam")
+    tf.function(lambda: optimizer.apply([slices([1], [[1, 1]])], [table]))()
+    assert {slot.value.device for slot in optimizer.variables if slot.ndim} == {table.device}
 
 
 def test_a_value_read_earlier_does_not_change():

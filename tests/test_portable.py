@@ -6,6 +6,7 @@ import tensorflow as tf
 
 import tf_embeddingbag as eb
 from tests.problems import Problem, T, on_path, seeds
+from tf_embeddingbag import _backend
 
 
 def test_random_lookups():
@@ -52,12 +53,23 @@ def test_only_the_scope_avoids_the_custom_ops():
     assert ours <= op_types(lookup, ids)
 
 
-def test_a_table_on_another_device_takes_it():
+def test_a_table_on_a_gpu_takes_it_unless_the_build_has_cuda():
     def lookup(ids):
         with tf.device("/GPU:0"):
             return eb.embedding_bag(ids, tf.identity(T))
 
-    assert "EmbeddingBag" not in op_types(lookup, tf.constant([[1, 2]]))
+    assert ("EmbeddingBag" in op_types(lookup, tf.constant([[1, 2]]))) == eb.build_info()["cuda"]
+
+
+@pytest.mark.skipif(eb.build_info()["cuda"], reason="It is about a build without CUDA.")
+def test_a_build_without_cuda_says_so_once_where_there_is_a_gpu(monkeypatch):
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["a GPU"])
+    _backend._warn_of_missing_kernels.cache_clear()
+    lookup = tf.function(lambda: [eb.embedding_bag([[i]], tf.identity(T)) for i in range(2)])
+    with pytest.warns(UserWarning, match="TF_EMBEDDINGBAG_CUDA=1") as caught:
+        pooled = lookup()
+    assert len(caught) == 1
+    np.testing.assert_array_equal(tf.concat(pooled, axis=0), T[:2])
 
 
 def test_padding_names_no_other_row_in_the_gradient():

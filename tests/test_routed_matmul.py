@@ -41,10 +41,10 @@ def test_infinity_stays_with_its_route(path):
 
 def test_a_row_has_the_same_bits_in_any_batch():
     problem = RoutedProblem.make(np.random.default_rng(1), [500], 3, 300, 20)
-    output = eb.routed_matmul(problem.x, problem.weights, problem.routes)
-    assert_array_equal(
-        eb.routed_matmul(problem.x[7], problem.weights, problem.routes[7]), output[7]
-    )
+    with tf.device("CPU:0"):
+        output = eb.routed_matmul(problem.x, problem.weights, problem.routes)
+        alone = eb.routed_matmul(problem.x[7], problem.weights, problem.routes[7])
+    assert_array_equal(alone, output[7])
 
 
 @pytest.mark.parametrize("watched", range(3))

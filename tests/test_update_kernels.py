@@ -6,7 +6,8 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tf_embeddingbag as eb
-from tests.lazy_reference import CONFIGS, LazyReference, make, slices
+from tests.lazy_reference import CONFIGS, LazyReference
+from tests.optimizers import make, slices
 from tests.problems import assert_close, dense, on_path
 
 

@@ -1,5 +1,6 @@
 """Loads the compiled ops, or says why it cannot."""
 
+import contextlib
 import ctypes
 import json
 import os
@@ -66,6 +67,11 @@ if _chosen_target := os.environ.get("TF_EMBEDDINGBAG_SIMD"):
 
 def has_cuda_kernels() -> bool:
     return bool(_record["cuda"])
+
+
+def on_host() -> contextlib.AbstractContextManager[None]:
+    """For the constants that GPU kernels read on the host, and would wait for at every step."""
+    return tf.device("CPU:0") if has_cuda_kernels() else contextlib.nullcontext()
 
 
 def release_free_memory() -> None:

@@ -10,7 +10,7 @@ from tf_embeddingbag import _private_api
 from tf_embeddingbag._bags import Bags, Ordering, from_ordering
 from tf_embeddingbag._checks import asserting
 from tf_embeddingbag._inputs import Table
-from tf_embeddingbag._library import ops
+from tf_embeddingbag._library import has_cuda_kernels, on_host, ops
 from tf_embeddingbag._pooling import Pooling
 
 # The input lists of the lookup ops, in order, and the attributes that their gradients repeat.
@@ -68,7 +68,7 @@ def combine_segments(
         indices,
         segment_ids,
         0.0 if weights is None else weights,
-        -1 if num_segments is None else num_segments,
+        _host_constant(-1, tf.int64) if num_segments is None else num_segments,
         combiner=combiner,
         weighted=weights is not None,
     ).output
@@ -80,7 +80,8 @@ def order_sparse(indices: tf.Tensor, dense_shape: tf.Tensor) -> Ordering:
 
 
 def order_segments(segment_ids: tf.Tensor, num_segments: tf.Tensor | None) -> Ordering:
-    bags = ops.segments_to_bags(segment_ids, -1 if num_segments is None else num_segments)
+    count = _host_constant(-1, tf.int64) if num_segments is None else num_segments
+    bags = ops.segments_to_bags(segment_ids, count)
     return Ordering(bags.row_splits, bags.order, reorder=ops.reorder_entries)
 
 
@@ -89,7 +90,7 @@ def lookup_arguments(bags: Bags, pooling: Pooling) -> dict[str, list[Any]]:
         "indices": [bags.ids],
         "row_splits": [0 if bags.row_splits is None else bags.row_splits],
         "weights": [0.0 if bags.weights is None else bags.weights],
-        "max_norm": [math.inf if pooling.max_norm is None else pooling.max_norm],
+        "max_norm": [_host_constant(pooling.max_norm or math.inf, tf.float64)],
         "combiner": [pooling.combiner],
         "ragged": [bags.row_splits is not None],
         "weighted": [bags.weights is not None],
@@ -97,6 +98,13 @@ def lookup_arguments(bags: Bags, pooling: Pooling) -> dict[str, list[Any]]:
         "padding_index": [pooling.padding_index or 0],
         "skip_out_of_range": [pooling.out_of_range == "skip"],
     }
+
+
+def _host_constant(value: float, dtype: tf.DType) -> Any:
+    if not has_cuda_kernels():
+        return value  # An op converts it faster.
+    with on_host():
+        return tf.constant(value, dtype)
 
 
 def joint_arguments(requests: Sequence[Request]) -> dict[str, list[Any]]:

@@ -3,10 +3,12 @@
 #ifndef KERNELS_CORE_POOLING_H_
 #define KERNELS_CORE_POOLING_H_
 
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <string_view>
 
 #include "kernels/core/host_device.h"
 #include "kernels/core/views.h"
@@ -14,6 +16,7 @@
 namespace tf_embeddingbag {
 
 enum class Combiner : uint8_t { kSum, kMean, kSqrtN, kMax };
+inline constexpr std::array<std::string_view, 4> kCombinerNames = {"sum", "mean", "sqrtn", "max"};
 
 // In an argmax, marks the columns of a bag that has no entry.
 inline constexpr int32_t kNoWinner = -1;
@@ -25,7 +28,7 @@ struct Pooling {
   bool skip_out_of_range = false;
   double max_norm = std::numeric_limits<double>::infinity();
 
-  bool Divides() const { return combiner == Combiner::kMean || combiner == Combiner::kSqrtN; }
+  bool Divides() const { return combiner != Combiner::kSum && combiner != Combiner::kMax; }
   EB_HOST_DEVICE bool Clips() const { return max_norm < std::numeric_limits<double>::infinity(); }
 
   // The factor that brings a row within max_norm.
@@ -84,18 +87,29 @@ class KeyFilter {
   bool padded_;
 };
 
-// What the weighted sum of a bag is divided by under `mean` or `sqrtn`. Zero means that the result
-// is zeros. Added up in double, where the square of a float cannot overflow or vanish.
+// The combiners that divide differ only in these three functions. A bag's divisor is DivisorFrom
+// the sum of its weights' terms, in double, where the square of a float cannot overflow or vanish.
+EB_HOST_DEVICE inline double DivisorTerm(Combiner combiner, double weight) {
+  return combiner == Combiner::kSqrtN ? weight * weight : weight;
+}
+EB_HOST_DEVICE inline double DivisorFrom(Combiner combiner, double terms) {
+  return combiner == Combiner::kSqrtN ? std::sqrt(terms) : terms;
+}
+// Its derivative by one weight.
+EB_HOST_DEVICE inline double DivisorSlope(Combiner combiner, double weight, double divisor) {
+  return combiner == Combiner::kSqrtN ? weight / divisor : 1.0;
+}
+
+// What the weighted sum of a bag is divided by. Zero means that the result is zeros.
 template <typename Weight, typename Filter>
 Weight Divisor(Combiner combiner, const Bags<Weight>& bags, int64_t bag, Filter filter) {
-  const bool is_mean = combiner == Combiner::kMean;
   const int64_t begin = bags.splits[bag];
   const int64_t end = bags.splits[bag + 1];
   double total = 0;
   if (bags.weights) {
     for (int64_t position = begin; position < end; ++position) {
       const double weight = filter.Keeps(bags.ids[position]) ? bags.weights[position] : 0;
-      total += is_mean ? weight : weight * weight;
+      total += DivisorTerm(combiner, weight);
     }
   } else {
     int64_t count = end - begin;
@@ -106,7 +120,7 @@ Weight Divisor(Combiner combiner, const Bags<Weight>& bags, int64_t bag, Filter 
     }
     total = static_cast<double>(count);
   }
-  return static_cast<Weight>(is_mean ? total : std::sqrt(total));
+  return static_cast<Weight>(DivisorFrom(combiner, total));
 }
 
 // Whether `value` replaces `best` under `max`: the first of a tie stays, and so does the first NaN.
@@ -119,8 +133,7 @@ EB_HOST_DEVICE bool Beats(Value value, Value best) {
 // times the upstream gradient, and `weighted_dots` is the sum of weight × dot over its bag.
 EB_HOST_DEVICE inline double DividedWeightGradient(Combiner combiner, double weight, double dot,
                                                    double weighted_dots, double divisor) {
-  const double divisor_slope = combiner == Combiner::kMean ? 1.0 : weight / divisor;
-  return (dot - weighted_dots / divisor * divisor_slope) / divisor;
+  return (dot - weighted_dots / divisor * DivisorSlope(combiner, weight, divisor)) / divisor;
 }
 
 }  // namespace tf_embeddingbag

@@ -1,6 +1,5 @@
 #include "kernels/cuda/lookups.h"
 
-#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -15,21 +14,21 @@
 namespace tf_embeddingbag::cuda {
 namespace {
 
-// The terms of Divisor(), which adds up in double too.
+// Divisor(), for all bags at once.
 template <typename V>
 struct DivisorTerms {
   EB_HOST_DEVICE double At(int64_t position) const {
     const double weight = filter.Keeps(bags.ids[position]) ? bags.WeightAt(position) : 0;
-    return is_mean ? weight : weight * weight;
+    return DivisorTerm(combiner, weight);
   }
 
   EB_HOST_DEVICE void Write(double total, int64_t bag) const {
-    divisors[bag] = static_cast<V>(is_mean ? total : std::sqrt(total));
+    divisors[bag] = static_cast<V>(DivisorFrom(combiner, total));
   }
 
   Bags<V> bags;
   IdFilter filter;
-  bool is_mean;
+  Combiner combiner;
   V* divisors;
 };
 
@@ -90,8 +89,7 @@ Fault Lookups<T>::Prepare(const std::vector<DeviceLookup<T>>& lookups,
     Prepared& own = prepared.emplace_back(Prepared{{lookup.bags.splits, lookup.id_count, longest}});
     if (lookup.pooling.Divides()) {
       auto* totals = device.Scratch<V>(lookup.bags.splits.groups());
-      const bool is_mean = lookup.pooling.combiner == Combiner::kMean;
-      divisors.Add({{lookup.bags, lookup.filter(), is_mean, totals}}, own.bags);
+      divisors.Add({{lookup.bags, lookup.filter(), lookup.pooling.combiner, totals}}, own.bags);
       own.divisors = totals;
     }
   }

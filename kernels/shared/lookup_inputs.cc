@@ -42,11 +42,11 @@ absl::StatusOr<tf::TensorShape> Axes(const tf::TensorShape& shape, int begin, in
 }  // namespace
 
 absl::StatusOr<Combiner> ParseCombiner(absl::string_view name) {
-  if (name == "sum") return Combiner::kSum;
-  if (name == "mean") return Combiner::kMean;
-  if (name == "sqrtn") return Combiner::kSqrtN;
-  if (name == "max") return Combiner::kMax;
-  return Invalid("combiner must be 'sum', 'mean', 'sqrtn' or 'max', not '", name, "'.");
+  for (size_t i = 0; i < kCombinerNames.size(); ++i) {
+    if (name == kCombinerNames[i]) return static_cast<Combiner>(i);
+  }
+  return Invalid("combiner must be one of '", absl::StrJoin(kCombinerNames, "', '"), "', not '",
+                 name, "'.");
 }
 
 absl::Status CheckCount(int64_t count, absl::string_view what) {

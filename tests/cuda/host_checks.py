@@ -49,7 +49,7 @@ def with_address_sanitizer():
     ]
     return {
         "LD_PRELOAD": " ".join(libraries),
-        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=0",
     }
 
 
@@ -97,7 +97,7 @@ def on_gpu(op):
     registered = kernels.get_registered_kernels_for_op(op).kernel
     return [sorted(k.host_memory_arg) for k in registered if k.device_type == "GPU"]
 
-names = [name for name in dir(ops) if name[0].isupper()]
+names = [name for name in dir(ops) if name[0].isupper() and not hasattr(tf.raw_ops, name)]
 found = {
     "file": eb.__file__,
     "cuda": eb.build_info()["cuda"],
@@ -111,7 +111,7 @@ with eb.portable():
     found["jit"].append(eb.EmbeddingBag(2, 2).supports_jit)
 with tf.Graph().as_default() as graph, tf.device("GPU:0"):
     eb.embedding_bag([[0]], tf.ones([1, 1]))
-found["traced"] = [op.type for op in graph.get_operations()]
+found["host"] = [op.inputs[4].device for op in graph.get_operations() if op.type == "EmbeddingBag"]
 print(json.dumps(found))
 """
 
@@ -143,7 +143,7 @@ def test_the_build_loads_without_a_driver_and_has_a_gpu_kernel_for_each_op():
     }
     assert kernels == {name: [inputs] for name, inputs in HOST_INPUTS.items()}
     assert found["jit"] == [True, False, False, True]
-    assert "EmbeddingBag" in found["traced"]
+    assert found["host"] == ["/device:CPU:0"]  # The kernel serves a GPU, with max_norm at hand.
 
 
 def test_no_kernel_spills_registers():

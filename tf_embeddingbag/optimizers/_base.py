@@ -17,6 +17,7 @@ import tensorflow as tf
 from tf_embeddingbag import _distribute, _private_api
 from tf_embeddingbag._backend import needs_portable
 from tf_embeddingbag._inputs import accumulator_dtype, as_ids, as_table, shape_of
+from tf_embeddingbag._library import on_host
 from tf_embeddingbag.dynamic._anchor import Anchor, anchor_or_same
 from tf_embeddingbag.optimizers import _dynamic, _native, _portable
 from tf_embeddingbag.optimizers._costs import CostWarnings
@@ -84,7 +85,8 @@ class SparseOptimizer(keras.optimizers.Optimizer):
         variable, name = reference_variable, name or "var"
         path = getattr(variable, "path", variable.name).replace("/", "_").replace(":", "_")
         table = variable.value if isinstance(variable, keras.Variable) else variable
-        with self._distribution_strategy.extended.colocate_vars_with(table):
+        # Keras leaves any function to make a variable, and a colocation would stay behind.
+        with tf.init_scope(), self._distribution_strategy.extended.colocate_vars_with(table):
             dtype = accumulator_dtype(table.dtype).name
             shape = self._slot_shape(name, variable.shape)
             return self.add_variable(shape, initializer, dtype, name=f"{path}_{name}")
@@ -180,16 +182,17 @@ class SparseOptimizer(keras.optimizers.Optimizer):
         rule = self._rule(index)
         rate = tf.convert_to_tensor(learning_rate, dtype_hint=tf.float64)
         is_rounded = table.dtype != accumulator_dtype(table.dtype)
-        return Update(
-            rule.name,
-            table,
-            [slot.value for slot in rule.slots],
-            as_float64(list(rule.settings)),
-            rate if rate.dtype == tf.float32 else as_float64(rate),
-            as_float64(self.weight_decay if self._decays(variable) else 0.0),
-            tf.cast(self.iterations if self._needs_step_count or is_rounded else 0, tf.int64),
-            seed=(self.seed + 0x9E3779B1 * index) % 2**31,  # XLA reads only 32 bits.
-        )
+        with on_host():
+            return Update(
+                rule.name,
+                table,
+                [slot.value for slot in rule.slots],
+                as_float64(list(rule.settings)),
+                rate if rate.dtype == tf.float32 else as_float64(rate),
+                as_float64(self.weight_decay if self._decays(variable) else 0.0),
+                tf.cast(self.iterations if self._needs_step_count or is_rounded else 0, tf.int64),
+                seed=(self.seed + 0x9E3779B1 * index) % 2**31,  # XLA reads only 32 bits.
+            )
 
     def _decays(self, variable: Any) -> bool:
         return self.weight_decay is not None and self._use_weight_decay(variable)
