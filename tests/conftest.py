@@ -18,12 +18,6 @@ tf.config.set_logical_device_configuration(
 )
 
 
-# `make test-cuda-host` runs the tests through the GPU's kernels, simulated on the CPU.
-if simulated_ops := os.environ.get("SIMULATED_GPU_OPS"):
-    import tf_embeddingbag  # noqa: F401  It defines the ops.
-
-    tf.load_op_library(simulated_ops)
-
 # These run once, wherever TensorFlow puts them: they choose devices themselves, or mix the two.
 UNPLACED = ("distribution", "dynamic", "tfra", "machines", "benchmarks", "library")
 

@@ -53,30 +53,18 @@ def with_address_sanitizer():
     }
 
 
-# In two halves, one for each process.
-ORDINARY_TESTS = [
-    "kernels quantized_kernels raw_ops meaning segments drop_ins",
-    "update_kernels optimizers many sparse_sum routed_matmul graphs",
-]
-# These need no kernel of ours, measure memory, or are too large for one thread at a time.
-LEFT_OUT = [
-    "xla",
-    "portable",
-    "large_table",
-    "hot_row",
-    "narrow_table",
-    "memory",
-    "allocat",
-    "copied",
-]
+MODULES = (
+    "raw_ops meaning segments many drop_ins quantized_kernels optimizers sparse_sum routed_matmul"
+)
+# These use no kernel of ours, or measure memory. The others repeat checks.py, at ten times its cost.
+LEFT_OUT = "xla portable stock_ops allocates equal_those resumes fit_with random_lookups long_bags"
 
 
-@pytest.mark.parametrize("modules", ORDINARY_TESTS)
-def test_the_ordinary_tests_pass_on_the_simulated_op_kernels(modules):
-    paths = [f"tests/test_{module}.py" for module in modules.split()]
+def test_the_ordinary_tests_pass_on_the_simulated_op_kernels():
     run_python(
-        *("-m", "pytest", "-q", *paths, "-k", " and ".join(f"not {word}" for word in LEFT_OUT)),
-        SIMULATED_GPU_OPS=str(ROOT / "bazel-bin/tests/cuda/libsimulated_ops.so"),
+        *("-m", "pytest", "-q", "-p", "tests.cuda.simulated_ops"),
+        *(f"tests/test_{module}.py" for module in MODULES.split()),
+        *("-k", " and ".join(f"not {word}" for word in LEFT_OUT.split())),
         **with_address_sanitizer(),
     )
 
