@@ -17,6 +17,8 @@ from tools import build_runtime, cuda
 ARCHITECTURES = cuda.requested() or "90"
 COMPILER = os.environ.get("CC", "g++")
 BUILT = ROOT / "build/cuda-host"
+SIMULATED_KERNELS = str(ROOT / "bazel-bin/tests/cuda/libsimulated_kernels.so")
+PYTORCH = ROOT / ".peers/torch/bin/python"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -70,10 +72,21 @@ def test_the_ordinary_tests_pass_on_the_simulated_op_kernels():
 
 
 def test_the_simulated_kernels_match_the_reference():
-    library = str(ROOT / "bazel-bin/tests/cuda/libsimulated_kernels.so")
     run_python(
-        "-m", "unittest", "tests.cuda.checks", KERNELS_LIBRARY=library, **with_address_sanitizer()
+        "-m",
+        "unittest",
+        "tests.cuda.checks",
+        KERNELS_LIBRARY=SIMULATED_KERNELS,
+        **with_address_sanitizer(),
     )
+
+
+@pytest.mark.skipif(not PYTORCH.exists(), reason="It needs `make peers`.")
+def test_the_race_agrees_with_pytorch_on_the_simulated_kernels():
+    environment = {**os.environ, "KERNELS_LIBRARY": SIMULATED_KERNELS, **with_address_sanitizer()}
+    command = [PYTORCH, "-m", "tests.cuda.race", "--rehearse"]
+    report = subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
+    assert "| routed | forward and gradients |" in report
 
 
 DESCRIBE_BUILD = """

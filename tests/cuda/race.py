@@ -140,7 +140,7 @@ def main():
     measure = functools.partial(
         median_seconds, rounds=1 if rehearses else 9, calls=1 if rehearses else 20
     )
-    source, arena = torch.empty(2, 2**26 if rehearses else 2**30, dtype=torch.uint8)
+    source, arena = torch.empty(2, 2**27 if rehearses else 2**30, dtype=torch.uint8)
     copy_rate = 2 * len(arena) / measure([lambda: arena.copy_(source)])[0]
     bindings.library().EbUseArena(*map(ctypes.c_int64, (arena.data_ptr(), len(arena))))
 
