@@ -12,14 +12,17 @@ from tools import configure, cuda
 TARGET = "//:runtime"
 
 
-def build(bazel: list[str], flags: list[str], destination: Path) -> None:
+def build(
+    bazel: list[str], flags: list[str], destination: Path, workspace: Path = configure.ROOT
+) -> None:
     def ask(*command: str) -> list[str]:
         quiet = ["--noshow_progress", "--ui_event_filters=-info"]
         line = [*bazel, *command, *flags, *quiet]
-        return subprocess.check_output(line, cwd=configure.ROOT, text=True).splitlines()
+        return subprocess.check_output(line, cwd=workspace, text=True).splitlines()
 
-    if subprocess.run([*bazel, "build", TARGET, *flags], cwd=configure.ROOT).returncode != 0:
-        raise SystemExit("The Bazel build failed: see its messages above.")
+    if subprocess.run([*bazel, "build", TARGET, *flags], cwd=workspace).returncode != 0:
+        advice = configure.advice_on_paths(workspace, bazel)
+        raise SystemExit(f"The Bazel build failed: see its messages above.{advice}")
     execution_root = Path(ask("info", "execution_root")[0])
     destination.mkdir(parents=True, exist_ok=True)
     for name in ask("cquery", "--output=files", TARGET):
@@ -37,12 +40,21 @@ def build_in_isolation(destination: Path) -> None:
     """Builds for the running interpreter, and leaves the checkout's own configuration alone."""
     flags = configure.bazel_flags(os.environ.get("HIGHWAY"), cuda.requested())
     flags.append("--symlink_prefix=/")
-    with tempfile.TemporaryDirectory() as output_base:
-        bazel = [*configure.find_bazel(os.environ.get("BAZEL")), f"--output_base={output_base}"]
+    with tempfile.TemporaryDirectory() as name:
+        # Through these links, Bazel is started with no path but the temporary one, and so accents
+        # in the checkout's or the cache's do no harm.
+        scratch = Path(name)
+        workspace = scratch / "workspace"
+        workspace.mkdir()
+        for entry in configure.ROOT.iterdir():
+            if entry.name != ".bazelrc.configured":
+                (workspace / entry.name).symlink_to(entry)
+        bazel = configure.find_bazel(os.environ.get("BAZEL"), alias=scratch / "bazel")
+        bazel.append(f"--output_base={scratch / 'output'}")
         try:
-            build(bazel, flags, destination)
+            build(bazel, flags, destination, workspace)
         finally:
-            subprocess.run([*bazel, "shutdown"], cwd=configure.ROOT)
+            subprocess.run([*bazel, "shutdown"], cwd=workspace)
 
 
 if __name__ == "__main__":

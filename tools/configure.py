@@ -4,23 +4,58 @@ import argparse
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
-from tools import conda, cuda
+from tools import cache, conda, cuda
 
 ROOT = Path(__file__).resolve().parent.parent
 BAZEL_VERSION = (ROOT / ".bazelversion").read_text().strip()
 HIGHWAY_VERSION = "1.4.0"
+# What pip builds for, unless it is told to use the TensorFlow that is installed.
+DEFAULT_TENSORFLOW = "tensorflow==2.22.*"
 
 
-def find_bazel(own: str | None) -> list[str]:
-    """Returns the command that starts Bazel."""
+def check_compiler() -> None:
+    """Compiles a line, since a `gcc` may be installed without its C++ half."""
+    compiler = os.environ.get("CC") or "g++"
+    remedy = "Install g++, or set CC to another C++17 compiler."
+    if not shutil.which(compiler):
+        raise SystemExit(f"No C++ compiler was found: {compiler} is not an executable. {remedy}")
+    trial = subprocess.run(
+        [compiler, "-x", "c++", "-std=c++17", "-fsyntax-only", "-"],
+        input="#include <optional>\nstd::optional<int> number;\n",
+        capture_output=True,
+        text=True,
+    )
+    if trial.returncode != 0:
+        raise SystemExit(f"{compiler} cannot compile C++17:\n{trial.stderr}{remedy}")
+
+
+def advice_on_paths(workspace: Path, bazel: list[str]) -> str:
+    """Unless a Latin-1 locale is installed, Bazel 7 misreads the paths that it is started with."""
+    paths = [str(workspace), *(word.split("=", 1)[-1] for word in bazel)]
+    culprit = next((path for path in paths if not path.isascii()), None)
+    if culprit is None:
+        return ""
+    return (
+        f"\nBazel may fail on a path with characters outside ASCII, such as {culprit}. Keep the "
+        "checkout, TF_EMBEDDINGBAG_CACHE and TMPDIR on plain paths. For `pip install`, a plain "
+        "TMPDIR is enough."
+    )
+
+
+def find_bazel(own: str | None, alias: Path | None = None) -> list[str]:
+    """Returns the command that starts Bazel, through a new link `alias` if it is in the cache."""
     if own:
         if path := shutil.which(own):
             return [os.path.abspath(path)]
         raise SystemExit(f"{own} is not an executable. Name Bazel {BAZEL_VERSION}, or nothing.")
     prefix = conda.install("bazel", BAZEL_VERSION)
+    if alias:
+        alias.symlink_to(prefix)
+        prefix = alias
     # conda-forge's launcher script splits arguments at spaces, so it is bypassed. Bazel's helper
     # programs find their shared libraries only under this output root.
     return [
@@ -57,12 +92,11 @@ def find_tensorflow() -> dict[str, str]:
 
 def bazel_flags(own_highway: str | None, architectures: str | None) -> list[str]:
     """Returns the flags that tell tools/repositories.bzl where the dependencies are."""
-    if not shutil.which(os.environ.get("CC", "g++")):
-        raise SystemExit("No C++ compiler was found. Install g++, or set CC to another compiler.")
+    check_compiler()
     settings = find_tensorflow() | find_highway(own_highway) | cuda.settings(architectures)
     # With the cache, `pip install` and `make` compile each file once between them.
-    cache = f"--disk_cache={conda.cache_directory() / 'bazel'}"
-    return [cache, *(f"--repo_env={name}={value}" for name, value in settings.items())]
+    disk_cache = f"--disk_cache={cache.directory() / 'bazel'}"
+    return [disk_cache, *(f"--repo_env={name}={value}" for name, value in settings.items())]
 
 
 def main() -> None:
@@ -97,7 +131,8 @@ def main() -> None:
         launcher.chmod(0o755)
     lines = [f"common {shlex.quote(flag)}\n" for flag in flags]
     (ROOT / ".bazelrc.configured").write_text("".join(lines))
-    print("Configured. Build with `bazel build //...`; .tools/bazel is a Bazel that works.")
+    advice = advice_on_paths(ROOT, command)
+    print(f"Configured. Build with `.tools/bazel build //...`.{advice}")
 
 
 if __name__ == "__main__":
