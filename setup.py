@@ -2,20 +2,43 @@
 
 import importlib.metadata
 import sys
+import tempfile
 from pathlib import Path
 
 import setuptools
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
 sys.path.insert(0, str(Path(__file__).parent))
 
-from tools import build_runtime
+from tools import build_runtime, configure
+
+
+def installed_tensorflow() -> str | None:
+    """A requirement for its minor version, since TensorFlow's C++ interface changes with each."""
+    for name in ("tensorflow", "tensorflow-cpu"):
+        try:
+            major, minor = importlib.metadata.version(name).split(".")[:2]
+        except importlib.metadata.PackageNotFoundError:
+            continue
+        return f"{name}=={major}.{minor}.*"
+    return None
 
 
 class BuildWithBazel(build_ext):
     def run(self) -> None:
+        if not installed_tensorflow():
+            raise SystemExit(
+                "Install tensorflow or tensorflow-cpu first, or build without --no-build-isolation."
+            )
         root = Path(__file__).parent if self.inplace else Path(self.build_lib)
         build_runtime.build_in_isolation(root / "tf_embeddingbag/lib")
+
+
+class WheelForAnyPython(bdist_wheel):
+    def get_tag(self) -> tuple[str, str, str]:
+        """TensorFlow loads the library, which uses nothing of Python's."""
+        return "py3", "none", super().get_tag()[2]
 
 
 class PlatformDistribution(setuptools.Distribution):
@@ -23,19 +46,12 @@ class PlatformDistribution(setuptools.Distribution):
         return True
 
 
-def tensorflow_requirement() -> str:
-    """TensorFlow's C++ interface changes with each minor version."""
-    for name in ("tensorflow", "tensorflow-cpu"):
-        try:
-            major, minor = importlib.metadata.version(name).split(".")[:2]
-        except importlib.metadata.PackageNotFoundError:
-            continue
-        return f"{name}=={major}.{minor}.*"
-    raise SystemExit("Install TensorFlow first, or build without --no-build-isolation.")
-
-
-setuptools.setup(
-    cmdclass={"build_ext": BuildWithBazel},
-    distclass=PlatformDistribution,
-    install_requires=[tensorflow_requirement(), "keras>=3.12"],
-)
+# setuptools never empties build/, so files of an earlier build would end up in the wheel.
+with tempfile.TemporaryDirectory() as build_directory:
+    setuptools.setup(
+        cmdclass={"bdist_wheel": WheelForAnyPython, "build_ext": BuildWithBazel},
+        distclass=PlatformDistribution,
+        # An sdist is made without TensorFlow, and marks its requirements as provisional.
+        install_requires=[installed_tensorflow() or configure.DEFAULT_TENSORFLOW, "keras>=3.12"],
+        options={"build": {"build_base": build_directory}},
+    )

@@ -42,7 +42,7 @@ def test_a_bad_library_fails_at_import_with_the_remedy(damage, cause, tmp_path):
     damage(package / "lib")
     errors = run_python("-c", "import tf_embeddingbag", cwd=tmp_path, check=False).stderr
     assert cause in errors.split("ImportError: ")[-1]
-    assert "pip install --no-build-isolation" in errors
+    assert "pip install --no-build-isolation --no-deps --force-reinstall --no-cache-dir ." in errors
 
 
 def test_an_unknown_simd_target_is_refused():

@@ -12,8 +12,7 @@ _DIRECTORY = Path(__file__).parent / "lib"
 _LIBRARY = _DIRECTORY / "libtf_embeddingbag.so"
 _REMEDY = (
     "To build it for your TensorFlow, run this in tf_embeddingbag's source directory:\n"
-    "    pip install 'setuptools>=77' && "
-    "pip install --no-build-isolation --no-deps --force-reinstall .\n"
+    "    pip install --no-build-isolation --no-deps --force-reinstall --no-cache-dir .\n"
     "To import it from within that directory, run `make build` there instead."
 )
 
