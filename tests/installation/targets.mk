@@ -1,4 +1,15 @@
-.PHONY: test-install
+.PHONY: test-install test-install-all test-matrix
 
-test-install:
-	PYTHON="$(PYTHON)" tools/check_install.sh
+# The conftest.py above this directory would import TensorFlow for nothing.
+CHECK_INSTALL = $(RUN) -m pytest --confcutdir=tests/installation $(PYTEST_FLAGS)
+
+test-install: .venv/.installed
+	$(CHECK_INSTALL) tests/installation/check_wheel.py
+
+test-install-all: .venv/.installed
+	$(CHECK_INSTALL) tests/installation/check_wheel.py tests/installation/check_sources.py
+
+# MATRIX=2.20 picks environments by their TensorFlow. MATRIX_TESTS=all runs the whole suite in each.
+test-matrix: .venv/.installed
+	$(RUN) -m tests.installation.matrix --tests=$(or $(MATRIX_TESTS),selection) $(MATRIX) \
+	  --pytest-flags="$(PYTEST_FLAGS)"
