@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
+import keras
 import tensorflow as tf
 from keras.src.backend.common import AutocastScope, global_state
 from tensorflow.python.checkpoint.tensor_callable import Callable as LazyTensor
@@ -84,6 +85,13 @@ def calling_instance(kind: type | tuple[type, ...]) -> Any:
     while frame and not isinstance(frame.f_locals.get("self"), kind):
         frame = frame.f_back
     return frame.f_locals["self"] if frame else None
+
+
+def own_dtype_policy(layer: Any) -> Any:
+    """The layer's entry, where its `dtype_policy` is a map. Keras 3.12 has no property for it."""
+    policy = layer._dtype_policy
+    is_map = isinstance(policy, keras.dtype_policies.DTypePolicyMap)
+    return policy[layer.path] if is_map and layer.path else policy
 
 
 def variables_trained_by(optimizer: Any) -> list[Any]:

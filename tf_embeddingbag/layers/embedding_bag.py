@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_embeddingbag import _private_api
 from tf_embeddingbag._backend import portable_is_requested, prefers_kernels_to_xla
 from tf_embeddingbag._functions import embedding_bag
 from tf_embeddingbag._inputs import AnyTensor, as_ids, as_table, as_weights
@@ -165,7 +166,7 @@ class EmbeddingBag(LookupLayer):
         self.embeddings = _quantization.add_packed_table(self, self.input_dim, layout)
         self.embeddings.assign(packed)
         if self.quantization_mode is None:  # Otherwise, setting the policy is what led here.
-            self.dtype_policy = f"{mode}_from_{self._own_dtype_policy.name}"
+            self.dtype_policy = f"{mode}_from_{_private_api.own_dtype_policy(self).name}"
 
     def quantized_call(self, *args: Any, **kwargs: Any) -> AnyTensor:
         return self.call(*args, **kwargs)

@@ -162,7 +162,7 @@ class MultiEmbeddingBag(keras.layers.Layer):
         if not tables:
             raise ValueError(f"The tables of {self.name} are dynamic, or already quantized.")
         for table in tables:
-            table.quantize(mode, type_check)
+            table.quantize(mode, type_check=type_check)
 
     def _fixed_tables(self) -> list[EmbeddingBag]:
         distinct = {id(table): table for table in self.tables.values()}.values()
