@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
+from keras.export import ExportArchive
 
 from tf_embeddingbag import _distribute, _private_api
 from tf_embeddingbag._library import ops
@@ -115,7 +116,9 @@ class Storage(_private_api.Trackable):
     # The rest is TensorFlow's interface for checkpoints and SavedModels.
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
-        if save_type == "checkpoint":  # Which does not depend on the number of shards.
+        # A checkpoint does not depend on the number of shards. Keras 3.12's export seeks its
+        # resources among the children for a checkpoint.
+        if save_type == "checkpoint" and not _private_api.calling_instance(ExportArchive):
             return {}
         return {f"shard_{i}": shard for i, shard in enumerate(self.shards)}
 
