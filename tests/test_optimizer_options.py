@@ -117,6 +117,7 @@ def test_a_learning_rate_callback():
     assert_array_equal(model.get_weights()[0], [[0, 0], [3, 3], [0, 0], [0, 0]])
 
 
+@pytest.mark.skipif(not hasattr(keras.optimizers, "MultiOptimizer"), reason="Keras is too old.")
 @pytest.mark.parametrize("scale", [None, 4.0])
 def test_inside_a_multi_optimizer(scale):
     def multi(module):

@@ -10,6 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tf_embeddingbag as eb
 
 both_modes = pytest.mark.parametrize("mode", ["int8", "int4"])
+needs_later_keras = pytest.mark.skipif(
+    not hasattr(keras.quantizers, "Int4QuantizationConfig"),
+    reason="Keras 3.12 has neither configs nor filters.",
+)
 IDS = np.array([[0, 1, -1], [2, 9, 9], [-1, -1, -1]])
 BATCH = {"a": IDS, "b": IDS[::-1].copy()}
 
@@ -56,8 +60,9 @@ def test_the_table_shrinks_within_the_bound(mode, steps, row_bytes):
 def test_a_model_predicts_saves_and_loads(mode, tmp_path):
     model = make_model()
     before = model.predict(BATCH, verbose=0)
-    report = model.quantize(mode, verbose=False)
-    assert {path.split("/")[-1] for path, *_ in report.quantized} >= {"many", "wide", "alone"}
+    report = model.quantize(mode)
+    if report is not None:  # Keras 3.12 makes none.
+        assert {path.split("/")[-1] for path, *_ in report.quantized} >= {"many", "wide", "alone"}
     assert {weight.dtype for weight in model.weights} == {"int8"}
     after = model.predict(BATCH, verbose=0)
     assert_same(after, before, 0.001 if mode == "int8" else 0.02)
@@ -67,7 +72,7 @@ def test_a_model_predicts_saves_and_loads(mode, tmp_path):
     assert_same(keras.saving.load_model(tmp_path / "model.keras")(BATCH), after)
     model.save_weights(tmp_path / "model.weights.h5")
     other = make_model()
-    other.quantize(mode, verbose=False)
+    other.quantize(mode)
     other.load_weights(tmp_path / "model.weights.h5")
     assert_same(other(BATCH), after)
 
@@ -86,9 +91,10 @@ def test_tables_of_both_modes_share_one_op():
         layer.quantize("int4")
 
 
+@needs_later_keras
 def test_filters_reach_the_tables_of_a_multi_embedding_bag():
     model = make_model()
-    model.quantize("int8", filters=lambda layer: layer.name != "narrow", verbose=False)
+    model.quantize("int8", filters=lambda layer: layer.name != "narrow")
     tables = model.get_layer("many").tables
     assert [table.quantization_mode for table in tables.values()] == ["int8", None]
 
@@ -104,7 +110,7 @@ def test_a_model_skips_what_cannot_be_quantized():
     model = keras.Model(ids, outputs)
     for mode, expected in (("float8", None), ("int8", "int8")):
         with pytest.warns(UserWarning, match="quantiz"):
-            model.quantize(mode, verbose=False)
+            model.quantize(mode)
         modes = [layer.quantization_mode for layer in (fixed, routed, *others)]
         assert modes == [expected, None, None, None]
     assert [output.shape for output in model(IDS)] == [(3, 2), (3, 7), (3, 2)]
@@ -112,6 +118,7 @@ def test_a_model_skips_what_cannot_be_quantized():
     assert others[0].quantization_mode == "int4"
 
 
+@needs_later_keras
 def test_a_config_or_a_policy_can_name_the_mode():
     by_config, by_policy = make_layer(dtype="mixed_bfloat16"), make_layer()
     by_config.quantize(config=keras.quantizers.Int4QuantizationConfig())
@@ -138,7 +145,7 @@ def test_it_predicts_on_mirrored_replicas(mirrored):
     with mirrored.scope():
         model = make_model()
         before = model(BATCH)
-        model.quantize("int8", verbose=False)
+        model.quantize("int8")
     assert_same(model.predict(BATCH, verbose=0), before, 0.001)
 
 
@@ -147,7 +154,7 @@ def test_it_predicts_on_mirrored_replicas(mirrored):
 def test_a_portable_export_has_stock_ops_only_and_converts_to_litert(mode, tmp_path):
     model = make_model()
     if mode:
-        model.quantize(mode, verbose=False)
+        model.quantize(mode)
     with eb.portable():
         model.export(tmp_path, verbose=False)
     assert b"EmbeddingBag" not in (tmp_path / "saved_model.pb").read_bytes()
@@ -180,7 +187,7 @@ def test_weights_of_another_layout_are_refused(saved, loading, message, tmp_path
 
 def test_a_later_layout_is_refused(tmp_path):
     model = keras.Sequential([keras.Input([3], dtype="int64"), make_layer()])
-    model.quantize("int8", verbose=False)
+    model.quantize("int8")
     model.save_weights(tmp_path / "a.weights.h5")
     with h5py.File(tmp_path / "a.weights.h5", "r+") as file:
         file["layers/embedding_bag/vars/layout"][0] = 2

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import keras
+import pytest
 import tensorflow as tf
 from numpy.testing import assert_array_equal
 
@@ -15,6 +16,10 @@ ROUTES = tf.constant([2, 0, 2], tf.int64)
 OUTPUT = [[35], [13], [47]]
 
 
+@pytest.mark.skipif(
+    "input_axes" not in keras.initializers.GlorotUniform().get_config(),
+    reason="This Keras cannot read the GlorotUniform of the later one that wrote the file.",
+)
 def test_a_keras_file():
     assert_array_equal(keras.saving.load_model(FIXTURES / "model.keras")([X, ROUTES]), OUTPUT)
 
