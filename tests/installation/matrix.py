@@ -16,9 +16,10 @@ from tests.installation.environments import (
 )
 from tools import conda, configure
 
-# Python and Keras for each TensorFlow. `make test` has Python 3.11 with TensorFlow 2.22.
+# The Python and the packages for each TensorFlow. `make test` has 2.22 with Python 3.11.
 MATRIX = {
-    "2.20": ("3.10", "keras==3.12.0"),  # The oldest that setup.py allows.
+    # The oldest Keras that setup.py allows. Under protobuf 7, TensorFlow's own `write_graph` fails.
+    "2.20": ("3.10", "keras==3.12.0", "protobuf<7"),
     "2.21": ("3.12", "keras"),
     "2.22": ("3.13", "keras"),
 }
@@ -41,9 +42,9 @@ def find_python(version):
 
 
 def prepare(tensorflow):
-    python, keras = MATRIX[tensorflow]
+    python, *others = MATRIX[tensorflow]
     environment = Environment(configure.ROOT / f"build/matrix/{tensorflow}/venv")
-    requirements = ["pip", f"tensorflow=={tensorflow}.*", keras, *map(pinned, TEST_TOOLS)]
+    requirements = ["pip", f"tensorflow=={tensorflow}.*", *others, *map(pinned, TEST_TOOLS)]
     if not environment.python.exists():
         return Environment.create(environment.directory, *requirements, python=find_python(python))
     environment.add(*requirements)

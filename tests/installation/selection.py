@@ -21,7 +21,11 @@ LEFT_OUT = [
     "*::test_the_benchmark_*",
     "*::test_the_demo_beats_*",
 ]
-KEPT_WHOLE = ["tests/test_stored_*", "tests/installation/check_cluster.py::*"]
+KEPT_WHOLE = [
+    "tests/installation/check_cluster.py::*",
+    "tests/test_stored_*",
+    "*::test_the_samples_of_a_page_*",
+]
 # In each file, every value of these parameters is kept once. `name` is mostly an optimizer's.
 VARIED = ["name", "path", "mode"]
 
