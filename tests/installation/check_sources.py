@@ -79,13 +79,13 @@ def test_the_installed_tensorflow_with_old_tools_stale_files_and_awkward_paths(s
 
 def make_build(checkout, tools):
     """The two steps of `make build`, with this interpreter for that of a new .venv."""
-    copy_checkout(checkout)
+    with (copy_checkout(checkout) / ".bazelrc").open("a") as options:
+        options.write("startup --max_idle_secs=10\n")  # A Bazel that misreads paths stays up.
     run("./configure.sh", cwd=checkout, PYTHON=sys.executable, TF_EMBEDDINGBAG_CACHE=tools)
     try:
         return run(sys.executable, "-m", "tools.build_runtime", cwd=checkout, check=False)
     finally:
         run(checkout / ".tools/bazel", "clean", "--expunge", cwd=checkout, check=False)
-        run(checkout / ".tools/bazel", "shutdown", cwd=checkout, check=False)
 
 
 def test_make_with_spaces(scratch):
