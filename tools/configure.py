@@ -35,7 +35,7 @@ def check_compiler() -> None:
 
 def advice_on_paths(workspace: Path, bazel: list[str]) -> str:
     """Unless a Latin-1 locale is installed, Bazel 7 misreads the paths that it is started with."""
-    paths = [str(workspace), *(word.split("=", 1)[-1] for word in bazel)]
+    paths = [str(workspace), *(word.split("=", 1)[-1] for word in bazel), str(cache.directory())]
     culprit = next((path for path in paths if not path.isascii()), None)
     if culprit is None:
         return ""
