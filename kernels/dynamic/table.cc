@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
+#include <new>
 #include <utility>
 #include <vector>
 
@@ -44,6 +45,15 @@ void FindNewRows(const Rows& all, Keys keys, int64_t* rows) {
   }
 }
 
+bool TryToAppend(int64_t key, std::vector<int64_t>& keys) {
+  try {
+    keys.push_back(key);
+    return true;
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+}
+
 uint32_t After(uint32_t step) { return step + (step < std::numeric_limits<uint32_t>::max()); }
 
 }  // namespace
@@ -56,16 +66,27 @@ void Table::WriteUnseen(int64_t key, void* row) const {
 }
 
 void Table::Edit(Keys removed, Keys keys, const char* values, const cpu::Threads& threads) {
+  // Room is made before anything is removed. A key that goes and comes back takes what it left.
+  const cpu::Buffer<int64_t> rows = rows_.FindAll(keys.data, keys.size, threads);
+  const std::vector<int64_t> absent = AbsentKeys(keys, rows.data());
+  rows_.Reserve(absent.data(), static_cast<int64_t>(absent.size()));
+
+  const int64_t old_size = rows_.size();
   for (int64_t i = 0; i < removed.size; ++i) {
     if (const int64_t row = rows_.index().Find(removed.data[i]); row != kAbsent) RemoveRow(row);
   }
-  const cpu::Buffer<int64_t> rows = rows_.FindAll(keys.data, keys.size, threads);
   const int64_t first_new_row = rows_.size();
-  const std::vector<int64_t> absent = AbsentKeys(keys, rows.data());
-  rows_.Reserve(absent.data(), static_cast<int64_t>(absent.size()));
-  AppendAbsent(absent);
+  if (first_new_row == old_size) {
+    AppendAbsent(absent);
+    FindNewRows(rows_, keys, rows.data());
+  } else {  // Removing has moved rows.
+    rows_.index().FindEach(
+        keys.size, [&](int64_t i) { return keys.data[i]; },
+        [&](int64_t i, int64_t row) {
+          rows[i] = row == kAbsent ? rows_.Append(keys.data[i]) : row;
+        });
+  }
   rows_.ResetSlots(first_new_row, rows_.size());
-  FindNewRows(rows_, keys, rows.data());
 
   const int64_t bytes = options_.type.Bytes();
   for (int64_t i = 0; i < keys.size; ++i) {
@@ -116,12 +137,17 @@ cpu::Buffer<int64_t> Table::BeginStep(Keys keys, const std::vector<SlotType>& sl
     AppendAbsent(absent);
   }
 
-  threads.RunRanges(rows_.size() - first_new_row, kKeysPerTask, [&](int64_t begin, int64_t end) {
+  const auto initialize = [&](int64_t begin, int64_t end) {
     for (int64_t row = first_new_row + begin; row < first_new_row + end; ++row) {
       options_.first_values.Write(rows_.keys()[row], options_.type, rows_.values().At(row));
     }
     rows_.ResetSlots(first_new_row + begin, first_new_row + end);
-  });
+  };
+  try {
+    threads.RunRanges(rows_.size() - first_new_row, kKeysPerTask, initialize);
+  } catch (const std::bad_alloc&) {  // Handing out tasks takes memory, and the keys are in already.
+    initialize(0, rows_.size() - first_new_row);
+  }
   if (!absent.empty()) FindNewRows(rows_, keys, rows.data());
   step_ = After(step_);
   Touch(rows.data(), keys.size, first_new_row);
@@ -200,9 +226,9 @@ void Table::Evict() {
 
 void Table::RemoveRow(int64_t row) {
   if (removed_keys_) {
-    removed_keys_->push_back(rows_.keys()[row]);
     const auto listed = static_cast<int64_t>(removed_keys_->size());
-    if (listed > rows_.size() + kSpareRemovals) removed_keys_.reset();
+    const bool is_worth_keeping = listed < rows_.size() + kSpareRemovals;
+    if (!is_worth_keeping || !TryToAppend(rows_.keys()[row], *removed_keys_)) removed_keys_.reset();
   }
   rows_.Remove(row);
 }
