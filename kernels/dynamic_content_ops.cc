@@ -1,7 +1,9 @@
 // The ops that edit, export, save and restore a dynamic table.
 
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
+#include <new>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -15,6 +17,7 @@
 #include "kernels/dynamic_resource.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/lib/hash/crc32c.h"
+#include "tensorflow/core/platform/ctstring.h"
 #include "tensorflow/core/platform/statusor.h"
 
 namespace tf_embeddingbag {
@@ -170,6 +173,20 @@ absl::Status CheckPartCount(int count, const Table& table) {
   return Invalid("The shard has ", expected, " parts, not ", count, ".");
 }
 
+// Gives an empty string its bytes, or throws. Its own resize() crashes when memory has run out, so
+// this fills in the struct of the C interface, which is all that a tstring is.
+char* AllocateString(size_t size, tf::tstring& string) {
+  static_assert(sizeof string == sizeof(TF_TString));
+  auto* bytes = static_cast<char*>(std::malloc(size + 1));
+  if (bytes == nullptr) throw std::bad_alloc();
+  bytes[size] = '\0';
+  auto& large = reinterpret_cast<TF_TString&>(string).u.large;
+  large.size = TF_TString_ToInternalSizeT(size, TF_TSTR_LARGE);
+  large.cap = size;
+  large.ptr = bytes;
+  return bytes;
+}
+
 class SaveOp final : public CpuOp {
  public:
   using CpuOp::CpuOp;
@@ -182,10 +199,7 @@ class SaveOp final : public CpuOp {
       parts.push_back(&output->scalar<tf::tstring>()());
     }
     const auto allocate = [&](int part, int64_t bytes) {
-      // A tstring would crash if memory had run out. This throws.
-      static_cast<void>(cpu::Buffer<char>(bytes));
-      parts[part]->resize_uninitialized(bytes + sizeof(Checksum));
-      return parts[part]->mdata();
+      return AllocateString(bytes + sizeof(Checksum), *parts[part]);
     };
     TF_RETURN_IF_ERROR(ReadTable(context, 0, tf::DT_INVALID, [&](const Table& table) {
       absl::Status status = CheckPartCount(num_outputs(), table);
