@@ -137,7 +137,7 @@ class RowOrderPass {
 // Zeroes the rows of a dense gradient that are not among `ids`, so that each is written once.
 template <typename T>
 void ZeroOtherRows(Matrix<T> gradient, const int64_t* ids, int64_t count, const Threads& threads) {
-  if (count >= gradient.rows) return;
+  if (count >= gradient.rows || gradient.width == 0) return;
   constexpr int64_t kTaskBytes = 1 << 20;
   const int64_t grain = CeilDiv(kTaskBytes, gradient.RowBytes());
   threads.RunRanges(gradient.rows, grain, [&](int64_t row, int64_t end) {

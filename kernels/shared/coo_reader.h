@@ -178,9 +178,13 @@ class CooGradientReader {
   absl::Status Run(tf::OpKernelContext* context, const Backward& backward) const {
     const tf::Tensor& grad = context->input(kGrad);
     const tf::Tensor& group_of = context->input(kGroupOf);
+    const tf::Tensor& sizes = context->input(kValuesShape);
+    if (sizes.dims() != 1) {
+      return Invalid("values_shape must be a vector, but has shape ", sizes.shape().DebugString(),
+                     ".");
+    }
     tf::TensorShape shape;
-    TF_RETURN_IF_ERROR(
-        tf::TensorShape::BuildTensorShape(ElementsOf(context->input(kValuesShape)), &shape));
+    TF_RETURN_IF_ERROR(tf::TensorShape::BuildTensorShape(ElementsOf(sizes), &shape));
     if (shape.dims() < 1 || group_of.dims() != 1 || group_of.dim_size(0) != shape.dim_size(0)) {
       return Invalid("group_of must have an element for each entry of values ", shape.DebugString(),
                      ", but has shape ", group_of.shape().DebugString(), ".");
