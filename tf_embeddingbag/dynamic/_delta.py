@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import secrets
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -98,12 +97,8 @@ def read(path: str | os.PathLike[str]) -> Delta:
     with open(path, "rb") as file:
         try:
             return _parse(np.lib.npyio.NpzFile(file))
-        except (zipfile.BadZipFile, ArithmeticError, LookupError, *_DAMAGE) as error:
+        except Exception as error:  # Each parser and decompressor has errors of its own.
             raise ValueError(f"{os.fspath(path)} is not a whole delta file: {error}") from error
-
-
-# What else a damaged archive can raise.
-_DAMAGE = (EOFError, MemoryError, OSError, RuntimeError, SyntaxError, TypeError, ValueError)
 
 
 def _parse(archive: Any) -> Delta:
