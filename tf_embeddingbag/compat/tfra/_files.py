@@ -26,7 +26,7 @@ def read_table(
     key_type, value_type = (tf.as_dtype(kind).as_numpy_dtype for kind in (key_dtype, value_dtype))
     if tf.io.gfile.isdir(path):
         shards = [
-            (_read_array(f"{stem}-keys", key_type), _read_array(f"{stem}-values", value_type))
+            (_read_array(_keys_file(stem), key_type), _read_array(f"{stem}-values", value_type))
             for stem in (
                 os.path.join(path, s) for s in _stems(tf.io.gfile.listdir(path), name, path)
             )
@@ -48,10 +48,22 @@ def read_table(
 
 
 def write_files(stem: str, keys: Any, values: Any) -> None:
+    """Renaming the values commits both files. If it stops before that, the old ones are whole."""
     tf.io.gfile.makedirs(os.path.dirname(stem))
-    for suffix, array in (("keys", keys), ("values", values)):
-        with tf.io.gfile.GFile(f"{stem}-{suffix}", "wb") as file:
+    if (earlier := _keys_file(stem)) != f"{stem}-keys":
+        tf.io.gfile.rename(earlier, f"{stem}-keys", overwrite=True)
+    files = {f"{stem}-values": values, f"{stem}-keys": keys}
+    for path, array in files.items():
+        with tf.io.gfile.GFile(f"{path}.partial", "wb") as file:
             file.write(array.tobytes())
+    for path in files:
+        tf.io.gfile.rename(f"{path}.partial", path, overwrite=True)
+
+
+def _keys_file(stem: str) -> str:
+    """A writer that stopped between its two renames has left the keys under their first name."""
+    keys, values = f"{stem}-keys.partial", f"{stem}-values.partial"
+    return keys if tf.io.gfile.exists(keys) and not tf.io.gfile.exists(values) else f"{stem}-keys"
 
 
 def _stems(entries: list[str], name: str, path: str) -> list[str]:
