@@ -1,0 +1,183 @@
+"""The ops behind the optimizers."""
+
+import numpy as np
+
+from tests.stress.fuzz import bags
+from tests.stress.fuzz.cases import (
+    FLOATS,
+    INTEGERS,
+    accumulator,
+    close,
+    equal,
+    judges,
+    numbers,
+    pick,
+    size,
+    wide,
+    within,
+)
+from tests.stress.fuzz.resources import Table, Variable, keys_of
+
+# The numbers of slots and of settings.
+_RULES = {
+    "sgd": (0, 0),
+    "momentum": (1, 1),
+    "nesterov": (1, 1),
+    "adagrad": (1, 1),
+    "rowwise_adagrad": (1, 1),
+    "adam": (2, 3),
+    "amsgrad": (3, 3),
+    "ftrl": (2, 5),
+    "ftrl_any_power": (2, 5),
+}
+
+
+def _make_step(rng):
+    rule = pick(rng, list(_RULES))
+    return {
+        "rule": rule,
+        "learning_rate": np.array(0.125, pick(rng, FLOATS[:2])),
+        "earlier_steps": np.array(size(rng)),
+        "weight_decay": np.array(pick(rng, [0.0, 0.5])),
+        "settings": rng.integers(1, 4, _RULES[rule][1]) / 4,
+    }
+
+
+def _make_slots(rng, table, rule):
+    shape = table.shape[:1] if rule == "rowwise_adagrad" else table.shape
+    dtype = accumulator(table.dtype)
+    return [Variable(numbers(rng, shape, dtype) + 3) for _ in range(_RULES[rule][0])]
+
+
+def _step(w, s, g, rule, learning_rate, earlier_steps, weight_decay, settings):
+    """Returns the rows `w` after a step with the gradient `g`, and updates the slots `s`."""
+    assert (len(s), settings.size) == _RULES[rule]
+    assert learning_rate.shape == earlier_steps.shape == weight_decay.shape == ()
+    rate, settings = np.float64(learning_rate), settings.ravel()
+    w = w - w * (rate * weight_decay)
+    if rule == "sgd":
+        return w - rate * g
+    if rule in ("momentum", "nesterov"):
+        s[0] = s[0] * settings[0] - rate * g
+        return w + (s[0] * settings[0] - rate * g if rule == "nesterov" else s[0])
+    if rule == "adagrad":
+        s[0] = s[0] + g**2
+        return w - rate * g / np.sqrt(s[0] + settings[0])
+    if rule == "rowwise_adagrad":
+        axes = tuple(range(1, g.ndim))
+        s[0] = s[0] + (np.mean(g**2, axes) if g.size else 0)
+        return w - rate * g / np.expand_dims(np.sqrt(s[0] + settings[0]), axes)
+    if rule in ("adam", "amsgrad"):
+        s[0] = s[0] + (g - s[0]) * (1 - settings[0])
+        s[1] = s[1] + (g**2 - s[1]) * (1 - settings[1])
+        s[-1] = np.maximum(s[-1], s[1])
+        bias = 1 - settings[:2] ** (earlier_steps + 1.0)
+        return w - s[0] * (rate * np.sqrt(bias[1]) / bias[0]) / (np.sqrt(s[-1]) + settings[2])
+    power, l1, l2, shrinkage, beta = settings
+    power = 0.5 if rule == "ftrl" else -power
+    before, s[0] = s[0] ** power, s[0] + g**2
+    s[1] = s[1] + g + 2 * shrinkage * w - (s[0] ** power - before) / rate * w
+    return (np.clip(s[1], -l1, l1) - s[1]) / ((s[0] ** power + beta) / rate + 2 * l2)
+
+
+def _merge(indices, values, row_shape):
+    assert (indices.ndim, values.shape) == (1, indices.shape + row_shape)
+    rows, places = np.unique(indices, return_inverse=True)
+    sums = np.zeros([len(rows), *row_shape])
+    np.add.at(sums, places, wide(values))
+    return rows, sums
+
+
+def _judge_variables(table, slots, rows, gradient, step, scale=1):
+    assert len({id(each) for each in (table, *slots)}) == 1 + len(slots)
+    shape = table.before.shape[: 1 if step["rule"] == "rowwise_adagrad" else None]
+    for slot in slots:
+        assert (slot.before.shape, slot.before.dtype) == (shape, accumulator(table.before.dtype))
+    expected = [wide(each.before) for each in (table, *slots)]
+    state = [slot[rows] for slot in expected[1:]]
+    state.insert(0, _step(expected[0][rows], state, gradient, **step))
+    for variable, values, changed in zip((table, *slots), expected, state, strict=True):
+        values[rows] = changed
+        close(variable.after, values, scale)
+
+
+def _generate_update(rng):
+    step, table = _make_step(rng), bags.make_table(rng, pick(rng, FLOATS))
+    indices = rng.integers(0, len(table), size(rng, 12)).astype(pick(rng, INTEGERS))
+    return step | {
+        "table": Variable(table),
+        "slots": _make_slots(rng, table, step["rule"]),
+        "indices": indices,
+        "values": numbers(rng, indices.shape + table.shape[1:], accumulator(table.dtype)),
+        "T": table.dtype,
+    }
+
+
+@judges("ResourceSparseUpdate", _generate_update)
+def _update(_, table, slots, indices, values, T, **step):
+    assert (T, values.dtype) == (table.before.dtype, accumulator(table.before.dtype))
+    assert within(indices, len(table.before))
+    _judge_variables(table, slots, *_merge(indices, values, table.before.shape[1:]), step)
+
+
+def _generate_fused(rng):
+    step, dtype, id_type = _make_step(rng), pick(rng, FLOATS[:2]), pick(rng, INTEGERS)
+
+    def make():
+        table = bags.make_table(rng, dtype)
+        given, shape = bags.make_bags(rng, range(len(table)), dtype, id_type, bags.COMBINERS[:3])
+        grad = numbers(rng, [*shape, *table.shape[1:]], dtype)
+        return given | {"table": Variable(table), "grad": grad}
+
+    lists = bags.as_lists(rng, make)
+    slots = [s for each in lists["table"] for s in _make_slots(rng, each.before, step["rule"])]
+    return step | lists | {"slots": slots}
+
+
+@judges("ResourceEmbeddingBagUpdate", _generate_fused)
+def _fused(_, slots, **arguments):
+    names = ("rule", "learning_rate", "earlier_steps", "weight_decay", "settings")
+    step, count = {name: arguments.pop(name) for name in names}, len(arguments["table"])
+    for i, given in enumerate(bags.each_lookup(arguments, count)):
+        table = given.pop("table")
+        lookup = bags.Lookup(table.before, **given)
+        own = slots[i * len(slots) // count : (i + 1) * len(slots) // count]
+        rows, gradient = lookup.used_rows(), lookup.gradients(given["grad"])[0]
+        _judge_variables(table, own, rows, gradient[rows], step, lookup.scale)
+
+
+def _generate_dynamic(rng):
+    step, table, keys = _make_step(rng), Table.make(rng), rng.choice(keys_of(1), size(rng, 12))
+    return step | {
+        "table": table,
+        "keys": keys,
+        "values": numbers(rng, [len(keys), table.dim], accumulator(table.values.dtype)),
+        "initial_slots": rng.integers(1, 4, _RULES[step["rule"]][0]) / 2,
+        "T": table.values.dtype,
+    }
+
+
+@judges("DynamicTableUpdate", _generate_dynamic)
+def _dynamic(_, table, keys, values, initial_slots, T, **step):
+    dtype = table.values.dtype
+    assert (T, values.dtype) == (dtype, accumulator(dtype))
+    keys, gradient = _merge(keys, values, (table.dim,))
+    rows = _step(table.rows(keys), list(initial_slots.flat), gradient, **step)
+    expected = table.before | dict(zip(keys.tolist(), rows, strict=True))
+    assert table.after.keys() == expected.keys()
+    close(np.array([table.after[key] for key in expected], dtype), np.array([*expected.values()]))
+
+
+def _generate_merge(rng):
+    values, rows = bags.make_table(rng, pick(rng, FLOATS[:2])), pick(rng, [3, 20, 2**31 - 1])
+    indices = rng.integers(0, rows, len(values)).astype(pick(rng, INTEGERS))
+    return {"indices": indices, "values": values, "num_rows": np.array(rows)}
+
+
+@judges("MergeSlices", _generate_merge)
+def _merge_slices(results, indices, values, num_rows):
+    assert num_rows.shape == ()
+    assert within(indices, num_rows)
+    rows, sums = _merge(indices, values, values.shape[1:])
+    equal(results.merged_indices, rows)
+    close(results.merged_values, sums)
