@@ -1,0 +1,46 @@
+# Builds the framework-free kernels and their checks under a sanitizer, and runs them. For use from
+# the repository's root, by tests/stress/targets.mk.
+#
+#   SANITIZER  address (with undefined) or thread
+#   SIMD       native or baseline: the one instruction set to compile for
+#   SEEDS      How many times to run the checks
+
+setting = $(shell sed -n "s/.*--repo_env=$(1)=\([^']*\).*/\1/p" .bazelrc.configured)
+HIGHWAY_INCLUDE := $(call setting,EB_HWY_INCLUDE)/..
+HIGHWAY_LIBRARY := $(call setting,EB_HWY_LIBRARY)
+
+FLAGS_address := -fsanitize=address,undefined
+# Threads share the work alike for every element type.
+FLAGS_thread := -fsanitize=thread -DEB_ONLY_FLOAT
+# Compiling takes far longer than running, and at -O1 nearly three times as long again.
+FLAGS := -std=c++17 -O0 -g1 -pthread -fno-sanitize-recover=all $(FLAGS_$(SANITIZER))
+ARCH_native := -march=native
+
+OUT := build/sanitizers/$(SANITIZER)
+PRELUDE := tests/stress/sanitizers/prelude.h
+SOURCES := $(wildcard kernels/cpu/*.cc kernels/dynamic/*.cc tests/stress/sanitizers/*.cc)
+LOOPS := $(filter kernels/cpu/simd_%,$(SOURCES))
+OBJECTS := $(LOOPS:%.cc=$(OUT)/%.$(SIMD).o) $(patsubst %.cc,$(OUT)/%.o,$(filter-out $(LOOPS),$(SOURCES)))
+COMPILE = mkdir -p $(@D) && $(CXX) $(FLAGS) -I. -DHWY_COMPILE_ONLY_STATIC -isystem "$(HIGHWAY_INCLUDE)" -MMD -MP -c $< -o $@
+
+.PHONY: run
+.SILENT:
+
+run: $(OUT)/$(SIMD)
+	LD_LIBRARY_PATH=tf_embeddingbag/lib $< $(SEEDS)
+
+$(OUT)/$(SIMD): $(OBJECTS)
+	$(CXX) $(FLAGS) $^ "$(HIGHWAY_LIBRARY)" -o $@ \
+	  -Wl,--wrap=posix_memalign,--wrap=mmap,--wrap=mremap,--wrap=munmap
+
+$(OUT)/%.$(SIMD).o: %.cc
+	$(COMPILE) -include $(PRELUDE) $(ARCH_$(SIMD))
+
+$(OUT)/%.o: %.cc $(OUT)/prelude.h.gch
+	$(COMPILE) -include $(OUT)/prelude.h
+
+$(OUT)/prelude.h.gch: $(PRELUDE)
+	mkdir -p $(@D) && cp $< $(@D)
+	$(COMPILE)
+
+-include $(OBJECTS:.o=.d) $(OUT)/prelude.h.d
