@@ -65,7 +65,7 @@ def _step(w, s, g, rule, learning_rate, earlier_steps, weight_decay, settings):
         return w - rate * g / np.sqrt(s[0] + settings[0])
     if rule == "rowwise_adagrad":
         axes = tuple(range(1, g.ndim))
-        s[0] = s[0] + (np.mean(g**2, axes) if g.size else 0)
+        s[0] = s[0] + (np.mean(g**2, axes) if g.size else np.zeros(len(g)))
         return w - rate * g / np.expand_dims(np.sqrt(s[0] + settings[0]), axes)
     if rule in ("adam", "amsgrad"):
         s[0] = s[0] + (g - s[0]) * (1 - settings[0])

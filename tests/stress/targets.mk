@@ -1,0 +1,34 @@
+# docs/limits.md describes these.
+
+STRESS := stress-sanitizers stress-fuzz stress-shortage stress-large stress-scaling stress-soak stress-kill
+QUICK := quick-address quick-thread quick-fuzz stress-shortage
+SANITIZE = $(MAKE) --no-print-directory --file=tests/stress/sanitizers/Makefile
+
+.PHONY: stress stress-quick $(STRESS) $(QUICK)
+
+# One after another: some take much memory, and some measure time.
+stress:
+	$(MAKE) --jobs=1 $(STRESS)
+
+stress-quick:
+	$(MAKE) --jobs=$$(nproc) --output-sync=line $(QUICK)
+
+stress-sanitizers: build
+	+$(SANITIZE) SANITIZER=address SIMD=native SEEDS=3
+	+$(SANITIZE) SANITIZER=address SIMD=baseline SEEDS=1
+	+$(SANITIZE) SANITIZER=thread SIMD=native SEEDS=3
+
+quick-address quick-thread: quick-%: build
+	+$(SANITIZE) SANITIZER=$* SIMD=native SEEDS=1
+
+stress-fuzz: build
+	$(RUN) -m tests.stress.fuzz $(FUZZ_FLAGS)
+
+quick-fuzz: build
+	$(RUN) -m tests.stress.fuzz --calls=3000
+
+stress-shortage stress-large: stress-%: build
+	$(RUN) -m pytest --quiet tests/stress/$*.py
+
+stress-scaling stress-soak stress-kill: stress-%: build
+	$(RUN) -m tests.stress.$*
