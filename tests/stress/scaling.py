@@ -18,7 +18,7 @@ from benchmarks.workloads import ADAM_STEP, FORWARD, GRADIENTS, SGD_STEP
 from tests.stress import memory
 from tf_embeddingbag._library import release_free_memory
 
-_ONLY = flags.DEFINE_string("only", "", "Runs the cases whose names hold this.")
+_ONLY = flags.DEFINE_enum("only", None, ["tenfold", "lopsided"], "Runs one kind of case.")
 
 # Ten times the ids may cost this much more for each, as scratch falls out of the caches.
 _CACHE_ALLOWANCE = 2
@@ -54,7 +54,9 @@ def _high_bits(arrays):
     return {name: np.searchsorted(keys, arrays[name]) << 44 for name in ("keys", "ids")}
 
 
-_BAGS = workloads.Workload("bags", 2**18, 64, 16_384, 64, ragged=True, variable=True)
+_BAGS = workloads.Workload(
+    "bags", 2**18, 64, 16_384, 64, ragged=True, weighted=False, variable=True
+)
 _KEYS = dataclasses.replace(workloads.DYNAMIC, keys=2**19)
 _LOPSIDED = [
     (
@@ -120,11 +122,11 @@ def _insert(keys):
 
 
 def main(_):
-    results = [_grow(*case) for case in _GROWING if _ONLY.value in case[0].name]
-    results += [
-        holds for case in _LOPSIDED if _ONLY.value in case[0].name for holds in _tilt(*case)
-    ]
-    if _ONLY.value in "inserting":
+    results = []
+    if _ONLY.value != "lopsided":
+        results += [_grow(*case) for case in _GROWING]
+    if _ONLY.value != "tenfold":
+        results += [holds for case in _LOPSIDED for holds in _tilt(*case)]
         random = np.random.default_rng(0).integers(-(2**63), 2**63 - 1, 2**20)
         seconds = _insert(random), _insert(np.arange(2**20) << 44)
         results.append(_report("inserting, high bits", *seconds, _CLIFF))
