@@ -27,7 +27,8 @@ constexpr int64_t kMinTableBytes = int64_t{64} << 20;
 constexpr int64_t kMinRowBytes = 512;
 // Fewer uses of a row do not repay its copy.
 constexpr int64_t kMinUsesPerRow = 5;
-// With more bags, the sums of one slab would come from memory in place of the rows.
+// With more bags at a time, the sums of one slab would come from memory in place of the rows. A
+// larger batch goes in parts, each of which copies the table again.
 constexpr int64_t kMaxBags = 1 << 16;
 // A bag is one running sum here, and a longer one would lose accuracy.
 constexpr int64_t kMaxBagLength = 4096;
@@ -80,10 +81,11 @@ Buffer<Accumulator<T>> SumSlab(Matrix<const T> table, const Blocks<Entry<Accumul
 template <typename T>
 bool TiledForward<T>::Pays(const Lookup<T>& lookup) {
   const Splits splits = lookup.bags.splits;
+  const int64_t parts = std::max<int64_t>(1, CeilDiv(splits.groups(), kMaxBags));
   return lookup.pooling.combiner != Combiner::kMax && !lookup.pooling.Clips() &&
          lookup.table.Bytes() >= kMinTableBytes && lookup.table.RowBytes() >= kMinRowBytes &&
-         splits.positions() >= kMinUsesPerRow * lookup.table.rows && splits.groups() <= kMaxBags &&
-         !HasLongBag(splits) && !IsSkewed(lookup.bags.ids, splits.positions(), lookup.filter());
+         splits.positions() >= kMinUsesPerRow * lookup.table.rows * parts && !HasLongBag(splits) &&
+         !IsSkewed(lookup.bags.ids, splits.positions(), lookup.filter());
 }
 
 template <typename T>
@@ -98,7 +100,7 @@ bool TiledForward<T>::Run(const Lookup<T>& lookup, Matrix<T> output, const Threa
   // Threads beyond one for each slab share out its bags, at the price of packing it again. The
   // order of additions within a bag stays the same.
   const int64_t slabs = CeilDiv(output.width, kColumns);
-  const int64_t parts = CeilDiv(threads.count(), slabs);
+  const int64_t parts = std::max(CeilDiv(threads.count(), slabs), CeilDiv(output.rows, kMaxBags));
   threads.Run(slabs * parts, [&](int64_t task) {
     const int64_t column = task / parts * kColumns;
     const int64_t first_bag = output.rows * (task % parts) / parts;
