@@ -5,8 +5,8 @@ filegroup(
     name = "runtime",
     srcs = [
         ":libtf_embeddingbag.so",
-        "@highway//:libhwy.so.1",
         "@cuda//:build_info.json",
+        "@highway//:libhwy.so.1",
     ],
 )
 

@@ -101,6 +101,14 @@ def test_a_large_table_whose_rows_are_reused(combiner, dtype):
     assert_close(weights_gradient, expected[2])
 
 
+def test_more_bags_than_are_tiled_at_a_time():
+    rng = np.random.default_rng(6)
+    table = np.tile(rng.standard_normal((2**17, 4), np.float32), 32)
+    ids = rng.integers(0, len(table), (2**16 + 501, 20))
+    expected = table[:, :4].astype(np.float64)[ids].mean(axis=1)
+    assert_close(eb.embedding_bag(ids, table, combiner="mean")[:, -4:], expected)
+
+
 def test_tiled_forward_pass_reports_a_bad_id():
     problem = tiled_problem(tf.float32)
     problem.ids[-1] = 8300
