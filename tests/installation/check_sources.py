@@ -83,7 +83,8 @@ def make_build(checkout, tools):
         options.write("startup --max_idle_secs=10\n")  # A Bazel that misreads paths stays up.
     run("./configure.sh", cwd=checkout, PYTHON=sys.executable, TF_EMBEDDINGBAG_CACHE=tools)
     try:
-        return run(sys.executable, "-m", "tools.build_runtime", cwd=checkout, check=False)
+        build = [sys.executable, "-m", "tools.build_runtime"]
+        return run(*build, cwd=checkout, check=False, TF_EMBEDDINGBAG_CACHE=tools)
     finally:
         run(checkout / ".tools/bazel", "clean", "--expunge", cwd=checkout, check=False)
 
