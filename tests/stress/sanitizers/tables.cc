@@ -110,7 +110,8 @@ class Model {
     for (const int64_t key : keys) ++counts[key];
     for (const auto& [key, count] : counts) {
       const bool is_new = rows_.count(key) == 0;
-      if (is_new && (sightings_[key] += count) < options_.admit_after) continue;
+      if (is_new) sightings_[key] += count;
+      if (is_new && sightings_[key] < options_.admit_after) continue;
       Row& row = rows_[key];
       row.occurrences += is_new ? std::exchange(sightings_[key], 0) : count;
       row.value += row.velocity -= count;
