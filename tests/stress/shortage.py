@@ -3,6 +3,8 @@
 It is a pytest file, which the ordinary run leaves out: the cap binds the whole process.
 """
 
+import gc
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -99,6 +101,7 @@ def test_an_absurd_size_is_refused_before_memory_is_touched(name):
 
 def until_enough(action, check):
     """Raises the cap until `action` fits, and calls `check` after each refusal."""
+    gc.collect()  # Or an earlier test's table could be freed under the cap, and make room.
     for attempt in range(1, 200):
         try:
             with memory.cap(attempt * (16 << 20)):
