@@ -3,6 +3,8 @@
 PYTHON ?= python3
 RUN := .venv/bin/python
 export TF_CPP_MIN_LOG_LEVEL ?= 2
+# uv compiles nothing, so without this each process would compile TensorFlow anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: build demo test lint format bench peers clean
 
@@ -37,7 +39,10 @@ include $(wildcard tests/*/targets.mk)
 
 .venv/.installed: requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	$(RUN) -m pip install --quiet --requirement $<
+	$(RUN) -m pip install --quiet uv==0.13.15
+	@# uv is several times faster, but does not read pip's settings for a mirror.
+	$(RUN) -m uv pip install --quiet --python $(RUN) --requirement $< || \
+	  $(RUN) -m pip install --quiet --requirement $<
 	pwd > "$$($(RUN) -c 'import site; print(site.getsitepackages()[0])')/tf_embeddingbag.pth"
 	touch $@
 

@@ -41,12 +41,21 @@ def compiler_flags() -> list[str]:
     ]
 
 
+def cuda_flags() -> list[str]:
+    # Clang includes a header of cuRAND, which we neither use nor install.
+    stubs = configure.ROOT / "build/lint"
+    stubs.mkdir(parents=True, exist_ok=True)
+    (stubs / "curand_mtgp32_kernel.h").touch()
+    toolkit = f"--cuda-path={cuda.include_directory().parent}"
+    return ["-xcuda", "--cuda-host-only", "-nocudalib", toolkit, f"-I{stubs}"]
+
+
 def commands(fix: bool) -> list[list[str]]:
     cpp = sources("*.cc", "*.cu", "*.h")
     starlark = sources("*BUILD", "*WORKSPACE", "*.bzl")
     buildifier = str(conda.install("buildifier", BUILDIFIER_VERSION) / "bin/buildifier")
     # The build is offline, so it uses Bazel's built-in C++ rules and not those of rules_cc.
-    warnings = "--warnings=" + ",".join(f"-native-cc-{r}" for r in ("binary", "library"))
+    warnings = "--warnings=" + ",".join(f"-native-cc-{r}" for r in ("binary", "info", "library"))
     if fix:
         return [
             [tool("ruff"), "check", "--fix-only", "--quiet"],
@@ -64,6 +73,11 @@ def commands(fix: bool) -> list[list[str]]:
         *(
             [tool("clang-tidy"), "--quiet", name, "--", *compiler_flags()]
             for name in sources("*.cc")
+        ),
+        *(
+            [tool("clang-tidy"), "--quiet", name, "--", *compiler_flags(), *cuda_flags()]
+            # Any one kernel brings in the launch that only a CUDA compiler sees.
+            for name in [*sources("*.cu"), "kernels/cuda/survey.cc"]
         ),
     ]
 

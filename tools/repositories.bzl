@@ -83,7 +83,7 @@ def _highway_repository(context):
     _link(context, "EB_HWY_LIBRARY", "libhwy.so.1")
     context.file("BUILD", _HIGHWAY_BUILD)
 
-def _find(context, home, *names):
+def _find(home, *names):
     """conda-forge's toolkit and NVIDIA's own have different layouts."""
     for root in [home] + ([] if not home.get_child("targets").exists else home.get_child("targets").readdir()):
         for name in names:
@@ -96,8 +96,8 @@ def _cuda_repository(context):
     toolkit = {"ARCHITECTURES": architectures, "HOST_COMPILER": context.getenv("CC", "g++"), "NVCC": ""}
     if architectures:
         home = context.path(_setting(context, "EB_CUDA_HOME"))
-        context.symlink(_find(context, home, "include/cuda_runtime.h").dirname, "include")
-        context.symlink(_find(context, home, "lib/libcudart_static.a", "lib64/libcudart_static.a"), "libcudart_static.a")
+        context.symlink(_find(home, "include/cuda_runtime.h").dirname, "include")
+        context.symlink(_find(home, "lib/libcudart_static.a", "lib64/libcudart_static.a"), "libcudart_static.a")
         toolkit["NVCC"] = str(home.get_child("bin/nvcc"))
         toolkit["HOST_COMPILER"] = str(context.which(toolkit["HOST_COMPILER"]) or toolkit["HOST_COMPILER"])
     context.file("toolkit.bzl", "".join(["{} = {}\n".format(name, repr(value)) for name, value in toolkit.items()]))

@@ -58,7 +58,7 @@ def with_address_sanitizer():
 MODULES = (
     "raw_ops meaning segments many drop_ins quantized_kernels optimizers sparse_sum routed_matmul"
 )
-# These use no kernel of ours, or measure memory. The others repeat checks.py, at ten times its cost.
+# These use no kernel of ours, measure memory, or repeat checks.py at a far higher cost.
 LEFT_OUT = "xla portable stock_ops allocates equal_those resumes fit_with random_lookups long_bags"
 
 
@@ -94,16 +94,18 @@ import json, tensorflow as tf, tf_embeddingbag as eb
 from tensorflow.python.framework import kernels
 from tf_embeddingbag._library import ops
 
+def registered(op):
+    return kernels.get_registered_kernels_for_op(op).kernel
+
 def on_gpu(op):
-    registered = kernels.get_registered_kernels_for_op(op).kernel
-    return [sorted(k.host_memory_arg) for k in registered if k.device_type == "GPU"]
+    return [sorted(k.host_memory_arg) for k in registered(op) if k.device_type == "GPU"]
 
 names = [name for name in dir(ops) if name[0].isupper() and not hasattr(tf.raw_ops, name)]
 found = {
     "file": eb.__file__,
     "cuda": eb.build_info()["cuda"],
     "pooled": eb.embedding_bag([[0, 1]], [[1.0], [2.0]]).numpy().tolist(),
-    "kernels": {name: on_gpu(name) for name in names if kernels.get_registered_kernels_for_op(name).kernel},
+    "kernels": {name: on_gpu(name) for name in names if registered(name)},
     "jit": [eb.EmbeddingBag(2, 2).supports_jit],
 }
 tf.config.get_visible_devices = lambda kind: ["a GPU"]
@@ -116,18 +118,18 @@ found["host"] = [op.inputs[4].device for op in graph.get_operations() if op.type
 print(json.dumps(found))
 """
 
-STEP = ["earlier_steps", "learning_rate", "settings", "table", "weight_decay"]
+STEP = "earlier_steps learning_rate settings table weight_decay"
 LOOKUPS = ["EmbeddingBag", "EmbeddingBagGrad", "QuantizedEmbeddingBag"]
 # For each op with a GPU kernel, the inputs that it reads on the host.
 HOST_INPUTS = {
-    **dict.fromkeys(LOOKUPS, ["max_norm"]),
-    **{f"Resource{name}": ["max_norm", "params"] for name in LOOKUPS},
+    **dict.fromkeys(LOOKUPS, "max_norm"),
+    **{f"Resource{name}": "max_norm params" for name in LOOKUPS},
     **dict.fromkeys(["ResourceSparseUpdate", "ResourceEmbeddingBagUpdate"], STEP),
-    **dict.fromkeys(["SparseSegmentCombine", "SegmentsToBags"], ["num_segments"]),
-    **dict.fromkeys(["SparseToBags", "CooSum"], ["dense_shape"]),
-    **dict.fromkeys(["SortedRowSplits", "ReorderEntries", "RoutedMatmul", "RoutedMatmulGrad"], []),
-    "MergeSlices": ["num_rows"],
-    "CooSumGrad": ["values_shape"],
+    **dict.fromkeys(["SparseSegmentCombine", "SegmentsToBags"], "num_segments"),
+    **dict.fromkeys(["SparseToBags", "CooSum"], "dense_shape"),
+    **dict.fromkeys(["SortedRowSplits", "ReorderEntries", "RoutedMatmul", "RoutedMatmulGrad"], ""),
+    "MergeSlices": "num_rows",
+    "CooSumGrad": "values_shape",
 }
 
 
@@ -142,7 +144,7 @@ def test_the_build_loads_without_a_driver_and_has_a_gpu_kernel_for_each_op():
         for name, on_gpu in found["kernels"].items()
         if not name.startswith("Dynamic") and name != "UniqueKeys"
     }
-    assert kernels == {name: [inputs] for name, inputs in HOST_INPUTS.items()}
+    assert kernels == {name: [inputs.split()] for name, inputs in HOST_INPUTS.items()}
     assert found["jit"] == [True, False, False, True]
     assert found["host"] == ["/device:CPU:0"]  # The kernel serves a GPU, with max_norm at hand.
 
@@ -168,10 +170,11 @@ template <> struct Plain<cublasHandle_t*> { using Type = void**; };
 template <> struct Plain<cudaStream_t> { using Type = void*; };
 template <typename R, typename... A>
 auto Erased(R (*)(A...)) -> typename Plain<R>::Type (*)(typename Plain<A>::Type...);
-#define SAME(ours, theirs) static_assert(std::is_same_v<decltype(C::ours), decltype(Erased(theirs))>);
+#define SAME(a, b) static_assert(std::is_same_v<decltype(C::a), decltype(Erased(b))>);
 
 static_assert(C::kPlain == CUBLAS_OP_N && C::kTransposed == CUBLAS_OP_T);
-static_assert(C::kComputeInFloat == CUBLAS_COMPUTE_32F && C::kComputeInDouble == CUBLAS_COMPUTE_64F);
+static_assert(C::kComputeInFloat == CUBLAS_COMPUTE_32F);
+static_assert(C::kComputeInDouble == CUBLAS_COMPUTE_64F);
 static_assert(C::kDefaultAlgorithm == CUBLAS_GEMM_DEFAULT);
 static_assert(C::kNoReducedPrecision == CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
 """

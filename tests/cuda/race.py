@@ -148,15 +148,11 @@ def main():
     for listed, job in HEATS:
         workload = shrunk(listed) if rehearses else listed
         ours, theirs = race(workload, job, measure)
-        print(
-            f"| {workload.name} | {job} | {ours * 1e3:.3f} | {theirs * 1e3:.3f} | {theirs / ours:.2f}× |",
-            flush=True,
-        )
+        figures = f"{ours * 1e3:.3f} | {theirs * 1e3:.3f} | {theirs / ours:.2f}×"
+        print(f"| {workload.name} | {job} | {figures} |", flush=True)
         if listed is workloads.WEIGHTED and job == FORWARD:
             rate = workload.bags * (workload.length + 1) * workload.width * 4 / ours
-    print(
-        f"\nOn uniform ids, rows move at {rate / copy_rate:.0%} of a copy's {copy_rate / 1e9:.0f} GB/s."
-    )
+    print(f"\nUniform ids move rows at {rate / copy_rate:.0%} of a copy's {copy_rate:.3g} B/s.")
 
 
 if __name__ == "__main__":
