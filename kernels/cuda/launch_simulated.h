@@ -17,6 +17,7 @@ namespace tf_embeddingbag::cuda {
 
 // Each call gives another order, so a result that depends on it does not repeat.
 inline std::vector<int32_t> Shuffled(int32_t count) {
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): a failure must repeat in the next process.
   thread_local std::minstd_rand random;
   std::vector<int32_t> order(count);
   std::iota(order.begin(), order.end(), 0);

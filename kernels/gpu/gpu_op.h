@@ -78,7 +78,9 @@ absl::Status VisitElementType(tf::DataType dtype, const Visit& visit) {
 }  // namespace tf_embeddingbag::gpu
 
 // As in EB_REGISTER_GPU_KERNEL("Name", Class, .HostMemory("input")).
+// NOLINTBEGIN(bugprone-macro-parentheses): the last argument continues a chain of calls.
 #define EB_REGISTER_GPU_KERNEL(name, Class, host_memory) \
   REGISTER_KERNEL_BUILDER(Name(name).Device(kDeviceType).Priority(kPriority) host_memory, Class)
+// NOLINTEND(bugprone-macro-parentheses)
 
 #endif  // KERNELS_GPU_GPU_OP_H_
