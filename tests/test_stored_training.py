@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tf_embeddingbag as eb
 from tests.dynamic_tables import make_table, model_of, train
-from tests.lazy_reference import LazyReference, make
+from tests.lazy_reference import LazyReference
+from tests.optimizers import make
 
 FIXTURES = Path(__file__).parent / "fixtures/0.1/training"
 de, v1 = eb.compat.tfra, tf.compat.v1

@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import importlib.util
 import os
+import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,14 +26,13 @@ def install(package: str, version: str, companions: Sequence[str] = ()) -> Path:
             channel = os.environ.get("TF_EMBEDDINGBAG_CHANNEL") or "conda-forge"
             specs = [f"{name}={version}" for name in (package, *companions)]
             print(f"Installing {package} {version} from conda-forge into {prefix}", file=sys.stderr)
-            try:
-                asyncio.run(_install(channel, specs, prefix))
-            except Exception as error:  # rattler's errors share no base class.
+            command = [sys.executable, "-m", "tools.conda", channel, str(prefix), *specs]
+            if subprocess.run(command, cwd=Path(__file__).parent.parent).returncode != 0:
                 raise SystemExit(
-                    f"Could not install {package} {version} from conda-forge: {error}\n"
+                    f"Could not install {package} {version} from conda-forge: see above.\n"
                     "Check the network, or set TF_EMBEDDINGBAG_CHANNEL to the URL of a mirror. "
                     "BAZEL and HIGHWAY can name your own copies: see docs/installation.md."
-                ) from error
+                )
             complete.touch()
     return prefix
 
@@ -49,3 +49,17 @@ def _import_rattler() -> ModuleType:
     if not importlib.util.find_spec("rattler"):
         pypi.borrow(RATTLER)
     return importlib.import_module("rattler")
+
+
+def _main(channel: str, prefix: str, *specs: str) -> None:
+    """Runs in a process of its own: rattler's threads can crash an interpreter that shuts down."""
+    try:
+        asyncio.run(_install(channel, list(specs), Path(prefix)))
+    except Exception as error:  # rattler's errors share no base class.
+        print(error, file=sys.stderr, flush=True)
+        os._exit(1)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tf_embeddingbag as eb
 from tests import lazy_reference, reference
+from tests.optimizers import make
 from tests.stress import memory
 from tf_embeddingbag._library import ops
 from tf_embeddingbag._quantized import RowLayout
@@ -117,7 +118,7 @@ def test_routed_weights():
 @pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize("name", lazy_reference.CONFIGS)
 def test_an_optimizer(name, fused, monkeypatch):
-    values, upstream, optimizer = numbers(6, 64), numbers(4, 64), lazy_reference.make(name)
+    values, upstream, optimizer = numbers(6, 64), numbers(4, 64), make(name)
     rows, table, add_variable = rows_for(values), tf.Variable(large(values)), optimizer.add_variable
     expected = lazy_reference.LazyReference(name, values)
     starts = iter(np.float32(expected.slots))
