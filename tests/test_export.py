@@ -202,7 +202,8 @@ def test_a_quantized_model_with_many_tables(tmp_path):
     ]
     model = keras.Model(ids, keras.layers.Concatenate()(features))
     many.quantize("int8")
-    model.quantize("int4")
+    # Keras 3.12's `model.quantize` would refuse a model that is partly quantized.
+    next(layer for layer in model.layers if type(layer) is eb.EmbeddingBag).quantize("int4")
     eb.export(model, tmp_path)
     ids, loaded = np.array([[0, 8, 8], [1, 2, 3]]), tf.saved_model.load(tmp_path)
     assert tf.int8 in [variable.dtype for variable in loaded.weights]

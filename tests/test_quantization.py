@@ -91,6 +91,16 @@ def test_tables_of_both_modes_share_one_op():
         layer.quantize("int4")
 
 
+@needs_later_keras
+def test_quantizing_a_model_leaves_dynamic_and_quantized_tables_as_they_are():
+    ids = keras.Input([None], dtype="int64")
+    layers = [make_layer(4), make_layer(4), eb.DynamicEmbedding(2, "sum")]
+    model = keras.Model(ids, [layer(ids) for layer in layers])
+    layers[0].quantize("int8")
+    model.quantize("int4")
+    assert [layer.quantization_mode for layer in layers] == ["int8", "int4", None]
+
+
 def test_a_refusal_names_the_table():
     layer = make_model().get_layer("many")
     layer.tables["narrow"].embeddings.value[4, 0].assign(np.nan)

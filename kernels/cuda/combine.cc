@@ -19,6 +19,7 @@ struct RowReduction {
   using V = Accumulator<T>;
   using Reader = RowReader<T, kLanes>;
   using Operand = typename Reader::Chunk;
+  static constexpr int kEnoughBlocks = 0;
 
   struct Term {
     int64_t row;  // Negative if the entry is left out.
@@ -91,6 +92,7 @@ struct Sum : Base {
 template <typename T, int kLanes, typename Base = RowReduction<T, kLanes>>
 struct Max : Base {
   using Base::Base;
+  static constexpr int kEnoughBlocks = 2;
 
   struct State {
     EB_HOST_DEVICE State() : values() {

@@ -33,6 +33,11 @@ inline constexpr bool kHasTeams = false;
 template <typename Body>
 inline constexpr bool kHasTeams<Body, std::void_t<decltype(Body::teams)>> = true;
 
+// Left to itself, which is 0, nvcc may spill a few registers in order to fit one more block on a
+// multiprocessor. Told that this many blocks will do, it takes registers freely instead.
+template <typename Body>
+inline constexpr int kEnoughBlocks = 0;
+
 // The argument of one launch: a body for each run of blocks.
 template <typename Body, int kCapacity>
 class Grid {

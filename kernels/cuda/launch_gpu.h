@@ -28,7 +28,7 @@ __device__ Part JoinWithinTeam(Part part, int team_size) {
 
 // Without __grid_constant__, each thread would copy the whole grid in order to index it.
 template <typename Body, int kCapacity>
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kBlockSize, kEnoughBlocks<Body>)
     Kernel(const __grid_constant__ Grid<Body, kCapacity> grid) {
   const auto place = grid.Locate(blockIdx.x, threadIdx.x);
   const Body& body = place.body;

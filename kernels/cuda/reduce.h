@@ -9,6 +9,7 @@
 //
 // A Reduction has:
 //   chunks                                Threads for each group.
+//   kEnoughBlocks                         See grid.h.
 //   Locate(position) → Term               What a position names.
 //   Read(term, chunk) → Operand           Its data.
 //   Add(state, term, operand, position)
@@ -119,6 +120,9 @@ struct ReducePass {
   int64_t threads = 0;
 };
 
+template <typename Reduction>
+inline constexpr int kEnoughBlocks<ReducePass<Reduction>> = Reduction::kEnoughBlocks;
+
 // Reductions of one kind, which run side by side.
 template <typename Reduction>
 class Reductions {
@@ -163,6 +167,7 @@ struct SumOf {
   using State = Total<Term>;
   struct Operand {};
   static constexpr int64_t chunks = 1;
+  static constexpr int kEnoughBlocks = 2;
 
   EB_HOST_DEVICE Term Locate(int64_t position) const { return terms.At(position); }
   EB_HOST_DEVICE Operand Read(Term /*term*/, int64_t /*chunk*/) const { return {}; }

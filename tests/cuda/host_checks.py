@@ -14,6 +14,7 @@ import tensorflow as tf
 from tests.processes import ROOT, run_python
 from tools import build_runtime, cuda
 
+# TF_EMBEDDINGBAG_CUDA=1 checks them all.
 ARCHITECTURES = cuda.requested() or "90"
 COMPILER = os.environ.get("CC", "g++")
 BUILT = ROOT / "build/cuda-host"
