@@ -68,7 +68,7 @@ def test_a_build_without_cuda_says_so_once_where_there_is_a_gpu(monkeypatch):
     lookup = tf.function(lambda: [eb.embedding_bag([[i]], tf.identity(T)) for i in range(2)])
     with pytest.warns(UserWarning, match="TF_EMBEDDINGBAG_CUDA=1") as caught:
         pooled = lookup()
-    assert len(caught) == 1
+    assert sum("without CUDA" in str(warning.message) for warning in caught) == 1
     np.testing.assert_array_equal(tf.concat(pooled, axis=0), T[:2])
 
 
