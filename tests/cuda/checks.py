@@ -121,7 +121,8 @@ def check(*problems):
 
 def long_bags(rng, dtype, width, **options):
     """Bags and a hot row on either side of each size of window, and windows of only padding."""
-    lengths = [128, 0, 129, 31, 4097, *rng.integers(0, 4, 50), 2048, 5000]
+    # The fifth bag ends, and the sixth begins, just where windows of both sizes do.
+    lengths = [128, 0, 129, 31, 2048 - 288, 4097, *rng.integers(0, 4, 50), 5000]
     problem = Bags(rng, 50, width, lengths, dtype, padding_index=-1, **options)
     problem.ids[rng.random(len(problem.ids)) < 0.6] = 3
     problem.ids[-5000:-3900] = problem.ids[-100:] = -1
