@@ -41,7 +41,9 @@ package(default_visibility = ["//visibility:public"])
 
 exports_files(["build_info.json"])
 
-# Without a toolkit, `bazel build //...` skips whatever depends on these.
+# No platform has this value, so without a toolkit `bazel build //...` skips what needs one.
+constraint_setting(name = "toolkit")
+constraint_value(name = "missing", constraint_setting = ":toolkit")
 NEEDS = {needs}
 
 cc_library(
@@ -101,7 +103,7 @@ def _cuda_repository(context):
         toolkit["NVCC"] = str(home.get_child("bin/nvcc"))
         toolkit["HOST_COMPILER"] = str(context.which(toolkit["HOST_COMPILER"]) or toolkit["HOST_COMPILER"])
     context.file("toolkit.bzl", "".join(["{} = {}\n".format(name, repr(value)) for name, value in toolkit.items()]))
-    context.file("BUILD", _CUDA_BUILD.format(needs = [] if architectures else ["@platforms//:incompatible"]))
+    context.file("BUILD", _CUDA_BUILD.format(needs = [] if architectures else [":missing"]))
     build_info = {"tensorflow_version": _setting(context, "EB_TF_VERSION"), "cuda": bool(architectures)}
     context.file("build_info.json", json.encode(build_info), executable = False)
 

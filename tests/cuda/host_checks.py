@@ -150,6 +150,12 @@ def test_the_build_loads_without_a_driver_and_has_a_gpu_kernel_for_each_op():
     assert found["host"] == ["/device:CPU:0"]  # The kernel serves a GPU, with max_norm at hand.
 
 
+def test_without_cuda_bazel_skips_what_needs_it():
+    command = [ROOT / ".tools/bazel", "build", "--nobuild", "--repo_env=EB_CUDA_ARCHITECTURES="]
+    result = subprocess.run([*command, "//..."], cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
 def test_no_kernel_spills_registers():
     reports = (ROOT / "bazel-bin/kernels/cuda").glob("*.cc.resources")
     pattern = r"properties for (\S+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores"
