@@ -152,6 +152,7 @@ def test_the_build_loads_without_a_driver_and_has_a_gpu_kernel_for_each_op():
 
 def test_without_cuda_bazel_skips_what_needs_it():
     command = [ROOT / ".tools/bazel", "build", "--nobuild", "--repo_env=EB_CUDA_ARCHITECTURES="]
+    command.append("--experimental_convenience_symlinks=ignore")  # Other tests are using them.
     result = subprocess.run([*command, "//..."], cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 
