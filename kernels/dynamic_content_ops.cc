@@ -1,23 +1,16 @@
-// The ops that edit, export, save and restore a dynamic table.
+// The ops that edit and export a dynamic table.
 
 #include <cstdint>
-#include <cstdlib>
 #include <cstring>
-#include <new>
-#include <string_view>
 #include <utility>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "kernels/attributes.h"
 #include "kernels/cpu_op.h"
-#include "kernels/dynamic/snapshot.h"
 #include "kernels/dynamic/table.h"
 #include "kernels/dynamic_resource.h"
 #include "tensorflow/core/framework/op_kernel.h"
-#include "tensorflow/core/lib/hash/crc32c.h"
-#include "tensorflow/core/platform/ctstring.h"
 #include "tensorflow/core/platform/statusor.h"
 
 namespace tf_embeddingbag {
@@ -52,20 +45,6 @@ absl::Status SetValues(tf::OpKernelContext* context, int index, const Table& tab
   return absl::OkStatus();
 }
 
-// An op with one boolean attribute.
-class FlaggedOp : public CpuOp {
- public:
-  FlaggedOp(tf::OpKernelConstruction* context, absl::string_view name) : CpuOp(context) {
-    OP_REQUIRES_OK(context, context->GetAttr(name, &flag_));
-  }
-
- protected:
-  bool flag() const { return flag_; }
-
- private:
-  bool flag_ = false;
-};
-
 class EditOp final : public FlaggedOp {
  public:
   explicit EditOp(tf::OpKernelConstruction* context) : FlaggedOp(context, "clear") {}
@@ -94,6 +73,39 @@ class EditOp final : public FlaggedOp {
       }
       if (seed.NumElements() == 1) table.SetSeed(*DataOf<const int64_t>(seed));
       return absl::OkStatus();
+    });
+  }
+};
+
+class EvictOp final : public CpuOp {
+ public:
+  using CpuOp::CpuOp;
+
+ private:
+  absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& /*threads*/) const override {
+    TF_ASSIGN_OR_RETURN(const auto keys, ReadKeys(context->input(1)));
+    return WriteTable(context, tf::DT_INVALID, [&](Table& table) {
+      table.Evict(keys);
+      return absl::OkStatus();
+    });
+  }
+};
+
+class StampsOp final : public CpuOp {
+ public:
+  using CpuOp::CpuOp;
+
+ private:
+  absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& /*threads*/) const override {
+    const tf::Tensor& given = context->input(1);
+    if (given.NumElements() != 0 && given.NumElements() != 2) {
+      return Invalid("new_stamps must be empty, or have two elements.");
+    }
+    return WriteTable(context, tf::DT_INVALID, [&](Table& table) {
+      const auto* stamps = DataOf<const int64_t>(given);
+      if (given.NumElements() == 2) table.SetStamps({stamps[0], stamps[1]});
+      const dynamic::Stamps now = table.history().stamps;
+      return SetVector(context, 0, 2, [&](int64_t i) { return i ? now.exported : now.applied; });
     });
   }
 };
@@ -164,105 +176,13 @@ class TakeChangesOp final : public FlaggedOp {
   }
 };
 
-// Each part ends with the CRC-32C of the rest: not every file that holds parts has checksums.
-using Checksum = uint32_t;
-
-absl::Status CheckPartCount(int count, const Table& table) {
-  const int expected = table.options().parts.size();
-  if (count == expected) return absl::OkStatus();
-  return Invalid("The shard has ", expected, " parts, not ", count, ".");
-}
-
-// Gives an empty string its bytes, or throws. Its own resize() crashes when memory has run out, so
-// this fills in the struct of the C interface, which is all that a tstring is.
-char* AllocateString(size_t size, tf::tstring& string) {
-  static_assert(sizeof string == sizeof(TF_TString));
-  auto* bytes = static_cast<char*>(std::malloc(size + 1));
-  if (bytes == nullptr) throw std::bad_alloc();
-  bytes[size] = '\0';
-  auto& large = reinterpret_cast<TF_TString&>(string).u.large;
-  large.size = TF_TString_ToInternalSizeT(size, TF_TSTR_LARGE);
-  large.cap = size;
-  large.ptr = bytes;
-  return bytes;
-}
-
-class SaveOp final : public CpuOp {
- public:
-  using CpuOp::CpuOp;
-
- private:
-  absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const override {
-    std::vector<tf::tstring*> parts;
-    for (int i = 0; i < num_outputs(); ++i) {
-      TF_ASSIGN_OR_RETURN(auto* output, AllocateOutput(context, i, {}));
-      parts.push_back(&output->scalar<tf::tstring>()());
-    }
-    const auto allocate = [&](int part, int64_t bytes) {
-      return AllocateString(bytes + sizeof(Checksum), *parts[part]);
-    };
-    TF_RETURN_IF_ERROR(ReadTable(context, 0, tf::DT_INVALID, [&](const Table& table) {
-      absl::Status status = CheckPartCount(num_outputs(), table);
-      if (status.ok()) dynamic::WriteSnapshot(table, allocate, threads);
-      return status;
-    }));
-    threads.Run(num_outputs(), [&](int64_t i) {
-      const size_t size = parts[i]->size() - sizeof(Checksum);
-      const Checksum checksum = tf::crc32c::Value(parts[i]->data(), size);
-      std::memcpy(parts[i]->mdata() + size, &checksum, sizeof checksum);
-    });
-    return absl::OkStatus();
-  }
-};
-
-class RestoreOp final : public FlaggedOp {
- public:
-  explicit RestoreOp(tf::OpKernelConstruction* context) : FlaggedOp(context, "check_only") {}
-
- private:
-  absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& /*threads*/) const override {
-    dynamic::Options options;
-    TF_RETURN_IF_ERROR(ReadTable(context, 0, tf::DT_INVALID, [&](const Table& table) {
-      options = table.options();
-      return CheckPartCount(num_inputs() - 1, table);
-    }));
-    try {
-      std::vector<std::string_view> parts;
-      for (int i = 1; i < num_inputs(); ++i) parts.push_back(WithoutChecksum(context->input(i)));
-      if (flag()) {
-        dynamic::CheckSnapshot(parts, options);
-        return absl::OkStatus();
-      }
-      dynamic::Contents contents = dynamic::ReadSnapshot(parts, options);
-      return WriteTable(context, tf::DT_INVALID, [&](Table& table) {
-        table.Replace(std::move(contents));
-        return absl::OkStatus();
-      });
-    } catch (const dynamic::BadSnapshot& error) {
-      return Invalid("The saved table cannot be loaded. ", error.what());
-    }
-  }
-
-  static std::string_view WithoutChecksum(const tf::Tensor& part) {
-    if (part.dims() != 0) throw dynamic::BadSnapshot("A part is not a scalar.");
-    std::string_view bytes = part.scalar<tf::tstring>()();
-    Checksum checksum = 0;
-    if (bytes.size() >= sizeof checksum) {
-      bytes.remove_suffix(sizeof checksum);
-      std::memcpy(&checksum, bytes.data() + bytes.size(), sizeof checksum);
-      if (checksum == tf::crc32c::Value(bytes.data(), bytes.size())) return bytes;
-    }
-    throw dynamic::BadSnapshot("It is damaged or cut short: a checksum does not match.");
-  }
-};
-
 REGISTER_KERNEL_BUILDER(Name("DynamicTableEdit").Device(tf::DEVICE_CPU), EditOp);
+REGISTER_KERNEL_BUILDER(Name("DynamicTableEvict").Device(tf::DEVICE_CPU), EvictOp);
+REGISTER_KERNEL_BUILDER(Name("DynamicTableStamps").Device(tf::DEVICE_CPU), StampsOp);
 REGISTER_KERNEL_BUILDER(Name("DynamicTableSize").Device(tf::DEVICE_CPU), SizeOp);
 REGISTER_KERNEL_BUILDER(Name("DynamicTableSeed").Device(tf::DEVICE_CPU), SeedOp);
 REGISTER_KERNEL_BUILDER(Name("DynamicTableExport").Device(tf::DEVICE_CPU), ExportOp);
 REGISTER_KERNEL_BUILDER(Name("DynamicTableTakeChanges").Device(tf::DEVICE_CPU), TakeChangesOp);
-REGISTER_KERNEL_BUILDER(Name("DynamicTableSave").Device(tf::DEVICE_CPU), SaveOp);
-REGISTER_KERNEL_BUILDER(Name("DynamicTableRestore").Device(tf::DEVICE_CPU), RestoreOp);
 
 }  // namespace
 }  // namespace tf_embeddingbag

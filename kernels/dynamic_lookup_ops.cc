@@ -1,6 +1,7 @@
 // The ops of a dynamic table that run in a model: lookups, counts and updates.
 
 #include <cstdint>
+#include <variant>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -147,6 +148,9 @@ class DynamicUpdateOp final : public CpuOp {
     TF_ASSIGN_OR_RETURN(
         const auto gradient,
         ReadSlices<V>(context->input(kKeys), context->input(kValues), {0, width, {width}}));
+    if (std::visit([](const auto& rule) { return IsIdle(rule); }, update.rule)) {
+      return absl::OkStatus();
+    }
     std::vector<dynamic::SlotType> slots(initial.NumElements());
     for (size_t i = 0; i < slots.size(); ++i) {
       slots[i] = {absl::StrCat(step_.rule_name(), "/", i), update.IsRowwise() ? 1 : width,

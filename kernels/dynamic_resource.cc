@@ -2,10 +2,13 @@
 
 #include <cstdint>
 #include <map>
+#include <mutex>
 #include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "kernels/attributes.h"
 #include "kernels/cpu_op.h"
 #include "kernels/dynamic/table.h"
@@ -85,6 +88,16 @@ absl::StatusOr<dynamic::Options> ReadOptions(tf::OpKernelConstruction* context) 
   return options;
 }
 
+// A table that lives as long as any copy of the returned handle. Other processes find it by name.
+absl::StatusOr<tf::ResourceHandle> MakeCounted(tf::OpKernelContext* context, tf::DataType dtype,
+                                               const dynamic::Options& options) {
+  auto* resource = new DynamicResource(dtype, options);
+  auto handle = tf::ResourceHandle::MakeRefCountingHandle(resource, context->device()->name());
+  TF_RETURN_IF_ERROR(
+      context->resource_manager()->CreateUnowned(handle.container(), handle.name(), resource));
+  return handle;
+}
+
 class HandleOp final : public CpuOp {
  public:
   explicit HandleOp(tf::OpKernelConstruction* context) : CpuOp(context) {
@@ -106,6 +119,19 @@ class HandleOp final : public CpuOp {
     dynamic::Options options = options_;
     options.first_values.parameters.assign(DataOf<double>(values), DataOf<double>(values) + count);
 
+    TF_ASSIGN_OR_RETURN(auto* output, AllocateOutput(context, 0, {}));
+    TF_ASSIGN_OR_RETURN(output->scalar<tf::ResourceHandle>()(), FindOrMake(context, options));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<tf::ResourceHandle> FindOrMake(tf::OpKernelContext* context,
+                                                const dynamic::Options& options) const {
+    if (shared_name_ == tf::ResourceHandle::ANONYMOUS_NAME) {
+      return MakeCounted(context, dtype_, options);
+    }
+    // tf.saved_model.load adds this to a name, which is then that load's alone.
+    if (absl::StrContains(shared_name_, "_load_")) return FindOrMakeLoaded(context, options);
+
     const auto handle = tf::MakeResourceHandle<DynamicResource>(context, container_, shared_name_);
     tf::core::RefCountPtr<DynamicResource> resource;
     TF_RETURN_IF_ERROR(tf::LookupOrCreateResource<DynamicResource>(
@@ -113,11 +139,28 @@ class HandleOp final : public CpuOp {
           *made = new DynamicResource(dtype_, options);
           return absl::OkStatus();
         }));
-    TF_ASSIGN_OR_RETURN(auto* output, AllocateOutput(context, 0, {}));
-    output->scalar<tf::ResourceHandle>()() = handle;
-    return absl::OkStatus();
+    return handle;
   }
 
+  // Counted too, because Python cannot be relied on to destroy it. A session keeps no handle
+  // between its runs, but keeps its kernels, so each of those holds one.
+  absl::StatusOr<tf::ResourceHandle> FindOrMakeLoaded(tf::OpKernelContext* context,
+                                                      const dynamic::Options& options) const {
+    static std::mutex mutex;
+    const std::lock_guard lock(mutex);
+    tf::ResourceMgr& manager = *context->resource_manager();
+    const std::string& container = container_.empty() ? manager.default_container() : container_;
+    DynamicResource* resource = nullptr;
+    const bool exists = manager.Lookup(container, shared_name_, &resource).ok();
+    if (!exists) resource = new DynamicResource(dtype_, options);
+    held_ = tf::ResourceHandle::MakeRefCountingHandle(resource, context->device()->name());
+    held_.set_container(container);
+    held_.set_name(shared_name_);
+    if (!exists) TF_RETURN_IF_ERROR(manager.CreateUnowned(container, shared_name_, resource));
+    return held_;
+  }
+
+  mutable tf::ResourceHandle held_;
   std::string container_;
   std::string shared_name_;
   tf::DataType dtype_ = tf::DT_INVALID;

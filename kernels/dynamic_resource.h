@@ -3,6 +3,8 @@
 #ifndef KERNELS_DYNAMIC_RESOURCE_H_
 #define KERNELS_DYNAMIC_RESOURCE_H_
 
+#include <mutex>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -34,6 +36,14 @@ struct DynamicResource : tf::ResourceBase {
   // As in a variable. Unlike std::shared_mutex, it does not let readers starve a writer.
   std::remove_pointer_t<decltype(std::declval<tf::Var>().mu())> mutex;
   dynamic::Table table;
+
+  // A load that goes part by part. It has a lock of its own, so that lookups carry on meanwhile.
+  struct Staged {
+    dynamic::Contents contents;
+    int parts = 0;
+  };
+  std::mutex staging_mutex;
+  std::optional<Staged> staged;
 };
 
 // Each calls use(table), which returns a status, under the lock that it needs.
@@ -51,6 +61,20 @@ absl::Status WriteTable(tf::OpKernelContext* context, tf::DataType dtype, const 
   const tf::mutex_lock lock(resource->mutex);
   return use(resource->table);
 }
+
+// An op with one boolean attribute.
+class FlaggedOp : public CpuOp {
+ public:
+  FlaggedOp(tf::OpKernelConstruction* context, absl::string_view name) : CpuOp(context) {
+    OP_REQUIRES_OK(context, context->GetAttr(name, &flag_));
+  }
+
+ protected:
+  bool flag() const { return flag_; }
+
+ private:
+  bool flag_ = false;
+};
 
 // All elements of an int64 tensor.
 absl::StatusOr<dynamic::Keys> ReadKeys(const tf::Tensor& keys);

@@ -32,6 +32,8 @@ auto Ranks(std::initializer_list<int> list) {
 // Finds or makes shard `shard` of `num_shards`. `initializer_values` holds one
 // constant or one for each column, the two bounds, or the mean and standard deviation. `max_size`
 // is this shard's. It and `expire_after` are 0 for no limit.
+//
+// Under TensorFlow's anonymous name, each run makes a shard that lives as long as its handle.
 REGISTER_OP("DynamicTableHandle")
     .Input("initializer_values: double")
     .Output("table: resource")
@@ -84,6 +86,20 @@ REGISTER_OP("DynamicTableEdit")
     .Attr("clear: bool = false")
     .SetShapeFn(NoOutputs);
 
+// Internal. Removes keys, but keeps their counts if the table evicts by frequency.
+REGISTER_OP("DynamicTableEvict")
+    .Input("table: resource")
+    .Input("keys: int64")
+    .SetShapeFn(NoOutputs);
+
+// Internal. The stamps of the last delta that the table took, and of the last that it gave, after
+// setting them to `new_stamps` unless that is empty.
+REGISTER_OP("DynamicTableStamps")
+    .Input("table: resource")
+    .Input("new_stamps: int64")
+    .Output("stamps: int64")
+    .SetShapeFn(Ranks({1}));
+
 REGISTER_OP("DynamicTableSize")
     .Input("table: resource")
     .Output("size: int64")
@@ -132,6 +148,19 @@ REGISTER_OP("DynamicTableRestore")
     .Input("parts: num_parts * string")
     .Attr("num_parts: int >= 1")
     .Attr("check_only: bool = false")
+    .SetShapeFn(NoOutputs);
+
+// Internal, like the next. Reads one more part into a state beside the table's, so that the parts
+// need not all be in memory. An error discards that state.
+REGISTER_OP("DynamicTableStage")
+    .Input("table: resource")
+    .Input("part: string")
+    .SetShapeFn(NoOutputs);
+
+// Puts the staged state, which must be whole, in the place of the table's. Or only discards it.
+REGISTER_OP("DynamicTableCommit")
+    .Input("table: resource")
+    .Attr("discard: bool = false")
     .SetShapeFn(NoOutputs);
 
 // The distinct keys, shard by shard, with `shard_sizes` of them in each. `numbers` has the shape of

@@ -19,7 +19,11 @@ from tf_embeddingbag._library import ops
 # Their definitions say so.
 INTERNAL_OPS = {
     "CooSumGrad",
+    "DynamicTableCommit",
     "DynamicTableCount",
+    "DynamicTableEvict",
+    "DynamicTableStage",
+    "DynamicTableStamps",
     "DynamicTableUpdate",
     "MergeSlices",
     "ResourceEmbeddingBagUpdate",
@@ -28,7 +32,7 @@ INTERNAL_OPS = {
 }
 # Members that only Keras or this package calls.
 _HOOKS = re.compile(
-    r"_|compute_|quantized_call|\w+_own_variables|add_variable_|check_finite|trains_|companion|noting_use|as_anchor"
+    r"_|compute_|quantized_call|\w+_own_variables|add_variable_|check_finite|companion|noting_use|as_anchor"
 )
 
 

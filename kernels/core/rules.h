@@ -129,7 +129,7 @@ struct Ftrl {
       : rate(step.learning_rate),
         power(-step.settings[0]),
         l1(step.settings[1]),
-        twice_l2(2 * step.settings[2] + step.settings[4] / step.learning_rate),
+        twice_l2(rate == 0 ? 0 : 2 * step.settings[2] + step.settings[4] / step.learning_rate),
         twice_shrinkage(2 * step.settings[3]) {}
 
   EB_HOST_DEVICE V Power(V value) const {
@@ -137,6 +137,7 @@ struct Ftrl {
   }
 
   EB_HOST_DEVICE void operator()(V gradient, V& weight, V* slots) const {
+    if (rate == 0) return;  // The formula divides by it.
     const V before = Power(slots[0]);
     slots[0] += gradient * gradient;
     const V after = Power(slots[0]);
@@ -147,6 +148,17 @@ struct Ftrl {
 
   V rate, power, l1, twice_l2, twice_shrinkage;
 };
+
+// Whether the rule's step changes nothing, whatever the gradient.
+template <typename Rule>
+bool IsIdle(const Rule& /*rule*/) {
+  return false;
+}
+
+template <typename V, bool kSquareRoot>
+bool IsIdle(const Ftrl<V, kSquareRoot>& rule) {
+  return rule.rate == 0;
+}
 
 // To add a rule, list it here.
 template <typename V>

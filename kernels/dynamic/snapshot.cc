@@ -13,6 +13,7 @@
 #include "kernels/cpu/group.h"
 #include "kernels/cpu/segments.h"
 #include "kernels/cpu/threads.h"
+#include "kernels/dynamic/evicted.h"
 #include "kernels/dynamic/keys.h"
 #include "kernels/dynamic/row_type.h"
 #include "kernels/dynamic/rows.h"
@@ -24,10 +25,10 @@ namespace {
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
 
 constexpr std::array<char, 4> kMagic = {'E', 'B', 'D', 'T'};
-constexpr uint32_t kVersion = 1;
+constexpr uint32_t kVersion = 2;
 
-// A part is a Header, a SlotHeader for each slot, the cells of the sketch, and then for each row a
-// RowHeader, its values and its slots.
+// A part is a Header, a HistoryHeader, a SlotHeader for each slot, the cells of the sketch, the
+// counts of evicted keys, and then for each row a RowHeader, its values and its slots.
 struct Header {
   std::array<char, 4> magic;
   uint32_t version;
@@ -41,6 +42,12 @@ struct Header {
   uint32_t sketch_cells;
   uint32_t rows;
 };
+// Version 1 has none, and reads as these values.
+struct HistoryHeader {
+  Stamps stamps{Stamps::kUnrecorded, Stamps::kNone};
+  uint64_t unfaded = 0;  // This part's share.
+  uint64_t evicted = 0;
+};
 struct SlotHeader {
   std::array<char, 28> name;  // Padded with zeros.
   uint32_t width;
@@ -52,6 +59,9 @@ struct RowHeader {
   uint32_t occurrences;
 };
 static_assert(sizeof(Header) == 40 && sizeof(SlotHeader) == 40 && sizeof(RowHeader) == 16);
+static_assert(sizeof(HistoryHeader) == 32 && sizeof(EvictedCounts::Entry) == 12);
+
+using Evicted = std::vector<EvictedCounts::Entry>;
 
 struct Writer {
   void Bytes(const void* from, int64_t bytes) {
@@ -95,12 +105,14 @@ struct RowsByPart {
 };
 
 void WritePart(const Table& table, int part, const cpu::Blocks<cpu::Position>& by_part,
-               const std::function<char*(int64_t)>& allocate) {
+               const Evicted& evicted, const std::function<char*(int64_t)>& allocate) {
   const Options& options = table.options();
   const Rows& rows = table.rows();
-  const std::vector<uint32_t> cells = table.sketch().Export(part);
+  const History& history = table.history();
+  const std::vector<uint32_t> cells = history.sketch.Export(part);
   const int64_t count = by_part.end(part) - by_part.begin(part);
-  uint64_t bytes = sizeof(Header) + cells.size() * sizeof(uint32_t) +
+  uint64_t bytes = sizeof(Header) + sizeof(HistoryHeader) + cells.size() * sizeof(uint32_t) +
+                   evicted.size() * sizeof(EvictedCounts::Entry) +
                    count * (sizeof(RowHeader) + options.type.Bytes());
   for (const auto& slot : rows.slots()) bytes += sizeof(SlotHeader) + count * slot.type.Bytes();
 
@@ -108,14 +120,18 @@ void WritePart(const Table& table, int part, const cpu::Blocks<cpu::Position>& b
   writer.Put(Header{
       kMagic, kVersion, static_cast<uint16_t>(part), static_cast<uint8_t>(options.type.element),
       static_cast<uint8_t>(options.key_kind), static_cast<uint32_t>(options.type.width),
-      options.first_values.seed, table.step(), static_cast<uint32_t>(rows.slots().size()),
+      options.first_values.seed, history.step, static_cast<uint32_t>(rows.slots().size()),
       static_cast<uint32_t>(cells.size()), static_cast<uint32_t>(count)});
+  const uint64_t parts = options.parts.size();
+  const uint64_t unfaded = (history.unfaded + part - options.parts.begin) / parts;
+  writer.Put(HistoryHeader{history.stamps, unfaded, evicted.size()});
   for (const auto& slot : rows.slots()) {
     SlotHeader header{{}, static_cast<uint32_t>(slot.type.width), slot.initial};
     slot.name.copy(header.name.data(), header.name.size());
     writer.Put(header);
   }
   for (const uint32_t cell : cells) writer.Put(cell);
+  for (const auto& entry : evicted) writer.Put(entry);
   for (const cpu::Position* item = by_part.begin(part); item < by_part.end(part); ++item) {
     const int64_t row = item->position;
     const Counters counters = rows.counters(row);
@@ -139,6 +155,7 @@ struct Part {
     Reader reader{bytes};
     header = reader.Get<Header>();
     CheckHeader(number, options);
+    if (header.version > 1) history = reader.Get<HistoryHeader>();
     uint64_t row_bytes = sizeof(RowHeader) + options.type.Bytes();
     for (uint32_t i = 0; i < header.slots; ++i) {
       const auto slot = reader.Get<SlotHeader>();
@@ -149,6 +166,12 @@ struct Part {
     }
     const uint64_t sketch_bytes = uint64_t{header.sketch_cells} * sizeof(uint32_t);
     sketch = {{reader.Bytes(sketch_bytes), sketch_bytes}};
+    for (uint64_t i = 0; i < history.evicted; ++i) {
+      const auto entry = evicted.emplace_back(reader.Get<EvictedCounts::Entry>());
+      if (PartOf(entry.key) != number || entry.occurrences > kMaxCount) {
+        throw BadSnapshot("The count of key " + std::to_string(entry.key) + " is damaged.");
+      }
+    }
     rows = reader;
     if (rows.rest.size() % row_bytes != 0 || rows.rest.size() / row_bytes != header.rows) {
       throw BadSnapshot("Its length does not match its number of rows.");
@@ -165,7 +188,7 @@ struct Part {
 
   void CheckHeader(int number, const Options& options) const {
     if (header.magic != kMagic) throw BadSnapshot("It is not a dynamic table.");
-    if (header.version != kVersion) {
+    if (header.version < 1 || header.version > kVersion) {
       throw BadSnapshot("It has format version " + std::to_string(header.version) +
                         ", which needs a later release of tf_embeddingbag.");
     }
@@ -179,23 +202,34 @@ struct Part {
   }
 
   Header header{};
+  HistoryHeader history;
+  Evicted evicted;
   std::vector<SlotType> slots;
   std::vector<int64_t> keys;
   Reader sketch;
   Reader rows;
 };
 
-void AddPart(Part part, Contents& contents) {
+// Servers that were saved while they trained can differ in their steps, stamps and slots.
+void AddHistory(Part& part, bool is_first, History& history) {
+  history.step = std::max(history.step, part.header.step);
+  history.unfaded += part.history.unfaded;
+  for (const auto stamp : {&Stamps::applied, &Stamps::exported}) {
+    const int64_t own = part.history.stamps.*stamp;
+    history.stamps.*stamp = is_first || history.stamps.*stamp == own ? own : Stamps::kNone;
+  }
+  while (!part.sketch.rest.empty()) {
+    history.sketch.Import(part.header.part, part.sketch.Get<uint32_t>());
+  }
+  for (const auto& entry : part.evicted) history.evicted.Remember(entry);
+}
+
+void AddRows(Part& part, Contents& contents) {
   Rows& rows = contents.rows;
-  // Servers that were saved while they trained can differ in their steps, and even in their slots.
-  contents.step = std::max(contents.step, part.header.step);
   contents.seed = part.header.seed;
   for (const SlotType& slot : part.slots) rows.SlotFor(slot);
   std::vector<const Rows::Column*> columns = {&rows.values()};
   for (const SlotType& slot : part.slots) columns.push_back(&rows.SlotFor(slot));
-  while (!part.sketch.rest.empty()) {
-    contents.sketch.Import(part.header.part, part.sketch.Get<uint32_t>());
-  }
 
   rows.Reserve(part.keys.data(), part.header.rows);
   rows.ResetSlots(rows.size(), rows.size() + part.header.rows);
@@ -219,8 +253,13 @@ void WriteSnapshot(const Table& table, const std::function<char*(int, int64_t)>&
                    const cpu::Threads& threads) {
   const PartRange parts = table.options().parts;
   const auto by_part = cpu::Partition<cpu::Position>(RowsByPart{table.rows()}, kParts, 0, threads);
+  std::vector<Evicted> evicted(kParts);
+  for (const auto& entry : table.history().evicted.entries()) {
+    evicted[PartOf(entry.key)].push_back(entry);
+  }
   threads.Run(parts.size(), [&](int i) {
-    WritePart(table, parts.begin + i, by_part, [&](int64_t bytes) { return allocate(i, bytes); });
+    WritePart(table, parts.begin + i, by_part, evicted[parts.begin + i],
+              [&](int64_t bytes) { return allocate(i, bytes); });
   });
 }
 
@@ -230,10 +269,16 @@ void CheckSnapshot(const std::vector<std::string_view>& parts, const Options& op
 }
 
 Contents ReadSnapshot(const std::vector<std::string_view>& parts, const Options& options) {
-  Contents contents{Rows(options.type), {}};
+  Contents contents(options.type);
   int number = options.parts.begin;
-  for (const std::string_view bytes : parts) AddPart(Part(bytes, number++, options), contents);
+  for (const std::string_view bytes : parts) ReadPart(bytes, number++, options, contents);
   return contents;
+}
+
+void ReadPart(std::string_view part, int number, const Options& options, Contents& contents) {
+  Part checked(part, number, options);
+  AddHistory(checked, number == options.parts.begin, contents.history);
+  AddRows(checked, contents);
 }
 
 }  // namespace tf_embeddingbag::dynamic

@@ -28,6 +28,9 @@ void WriteSnapshot(const Table& table, const std::function<char*(int, int64_t)>&
 void CheckSnapshot(const std::vector<std::string_view>& parts, const Options& options);
 Contents ReadSnapshot(const std::vector<std::string_view>& parts, const Options& options);
 
+// ReadSnapshot for one part at a time, in their order.
+void ReadPart(std::string_view part, int number, const Options& options, Contents& contents);
+
 }  // namespace tf_embeddingbag::dynamic
 
 #endif  // KERNELS_DYNAMIC_SNAPSHOT_H_

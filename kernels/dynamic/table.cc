@@ -24,6 +24,12 @@ constexpr int64_t kMaxPendingKeys = 1 << 22;
 // A list of removed keys may be this much longer than the table before it is given up.
 constexpr int64_t kSpareRemovals = 1 << 16;
 constexpr int64_t kRowsAhead = 16;
+// Counts are halved after this many occurrences for each row of the capacity. The lowest count in a
+// full table then stays below twice this number, which a key in regular use can reach.
+constexpr uint64_t kOccurrencesPerFading = 16;
+// A smaller table keeps as many counts of evicted keys as one of this size. Without max_size, its
+// counts also fade no faster.
+constexpr int64_t kSmallTable = 4096;
 
 int64_t AddCounts(int64_t count, int64_t more) {
   return std::min(kMaxCount, count + std::clamp<int64_t>(more, 0, kMaxCount));
@@ -74,6 +80,7 @@ void Table::Edit(Keys removed, Keys keys, const char* values, const cpu::Threads
   const int64_t old_size = rows_.size();
   for (int64_t i = 0; i < removed.size; ++i) {
     if (const int64_t row = rows_.index().Find(removed.data[i]); row != kAbsent) RemoveRow(row);
+    history_.evicted.Recall(removed.data[i]);
   }
   const int64_t first_new_row = rows_.size();
   if (first_new_row == old_size) {
@@ -82,9 +89,7 @@ void Table::Edit(Keys removed, Keys keys, const char* values, const cpu::Threads
   } else {  // Removing has moved rows.
     rows_.index().FindEach(
         keys.size, [&](int64_t i) { return keys.data[i]; },
-        [&](int64_t i, int64_t row) {
-          rows[i] = row == kAbsent ? rows_.Append(keys.data[i]) : row;
-        });
+        [&](int64_t i, int64_t row) { rows[i] = row == kAbsent ? Append(keys.data[i]) : row; });
   }
   rows_.ResetSlots(first_new_row, rows_.size());
 
@@ -94,16 +99,22 @@ void Table::Edit(Keys removed, Keys keys, const char* values, const cpu::Threads
     std::memcpy(rows_.values().At(rows[i]), values + i * bytes, bytes);
   }
   // A later upsert is more recent than an earlier one, unless saying so would hasten expiry.
-  if (options_.expire_after == 0) step_ = After(step_);
+  if (options_.expire_after == 0) history_.step = After(history_.step);
   Touch(rows.data(), keys.size, first_new_row);
-  Evict();
+  KeepLimits();
+}
+
+void Table::Evict(Keys keys) {
+  for (int64_t i = 0; i < keys.size; ++i) {
+    if (const int64_t row = rows_.index().Find(keys.data[i]); row != kAbsent) EvictRow(row);
+  }
+  BoundEvictedCounts();
 }
 
 void Table::Replace(Contents contents) {
   pending_ = KeyIndex();
   rows_ = std::move(contents.rows);
-  sketch_ = std::move(contents.sketch);
-  step_ = contents.step;
+  history_ = std::move(contents.history);
   SetSeed(contents.seed);
   by_recency_.Forget();
   by_frequency_.Forget();
@@ -114,6 +125,7 @@ void Table::Count(Keys keys, const int64_t* occurrences) {
   if (pending_.size() > kMaxPendingKeys) pending_ = KeyIndex();
   const auto count = [&](int64_t i, int64_t row) {
     const int64_t more = occurrences ? occurrences[i] : 1;
+    history_.unfaded += AddCounts(0, more);
     if (row != kAbsent) {
       rows_.counters(row).occurrences = AddCounts(rows_.counters(row).occurrences, more);
     } else {
@@ -149,9 +161,19 @@ cpu::Buffer<int64_t> Table::BeginStep(Keys keys, const std::vector<SlotType>& sl
     initialize(0, rows_.size() - first_new_row);
   }
   if (!absent.empty()) FindNewRows(rows_, keys, rows.data());
-  step_ = After(step_);
+  history_.step = After(history_.step);
   Touch(rows.data(), keys.size, first_new_row);
   return rows;
+}
+
+void Table::EndStep() {
+  KeepLimits();
+  if (options_.evict != Score::kFrequency) return;
+  if (history_.unfaded / kOccurrencesPerFading < static_cast<uint64_t>(Capacity())) return;
+  history_.unfaded = 0;
+  for (int64_t row = 0; row < rows_.size(); ++row) rows_.counters(row).occurrences /= 2;
+  history_.evicted.Halve();
+  by_frequency_.Forget();
 }
 
 Changes Table::ListChanges(bool wants_everything) const {
@@ -185,10 +207,10 @@ void Table::AdmitCounted(const std::vector<int64_t>& keys) {
     if (occurrences == kAbsent) continue;  // A duplicate.
     pending_.Erase(key);
     if (options_.admit_after > 1) {
-      occurrences = sketch_.Admit(key, occurrences, options_.admit_after);
+      occurrences = history_.sketch.Admit(key, occurrences, options_.admit_after);
       if (occurrences == 0) continue;
     }
-    rows_.counters(rows_.Append(key)).occurrences = AddCounts(0, occurrences);
+    Append(key, occurrences);
   }
 }
 
@@ -196,14 +218,14 @@ void Table::AppendAbsent(const std::vector<int64_t>& keys) {
   rows_.index().FindEach(
       static_cast<int64_t>(keys.size()), [&](int64_t i) { return keys[i]; },
       [&](int64_t i, int64_t row) {
-        if (row == kAbsent) rows_.Append(keys[i]);
+        if (row == kAbsent) Append(keys[i]);
       });
 }
 
 void Table::Touch(const int64_t* rows, int64_t count, int64_t first_new_row) {
   for (int64_t i = 0; i < count; ++i) {
     if (i + kRowsAhead < count) cpu::PrefetchForWriting(&rows_.counters(rows[i + kRowsAhead]));
-    rows_.counters(rows[i]).last_step = step_;
+    rows_.counters(rows[i]).last_step = history_.step;
     rows_.counters(rows[i]).changed = true;
   }
   for (int64_t row = first_new_row; row < rows_.size(); ++row) {
@@ -212,16 +234,41 @@ void Table::Touch(const int64_t* rows, int64_t count, int64_t first_new_row) {
   }
 }
 
-void Table::Evict() {
+int64_t Table::Append(int64_t key, int64_t occurrences) {
+  const int64_t row = rows_.Append(key);
+  rows_.counters(row).occurrences = AddCounts(history_.evicted.Recall(key), occurrences);
+  return row;
+}
+
+int64_t Table::Capacity() const {
+  return options_.max_size > 0 ? options_.max_size : std::max(rows_.size(), kSmallTable);
+}
+
+void Table::KeepLimits() {
   while (options_.expire_after > 0 && rows_.size() > 0) {
     const int64_t oldest = by_recency_.Lowest(rows_);
-    if (step_ - rows_.counters(oldest).last_step < options_.expire_after) break;
+    if (history_.step - rows_.counters(oldest).last_step < options_.expire_after) break;
     RemoveRow(oldest);
   }
   Ranking& ranking = options_.evict == Score::kRecency ? by_recency_ : by_frequency_;
   while (options_.max_size > 0 && rows_.size() > options_.max_size) {
-    RemoveRow(ranking.Lowest(rows_));
+    EvictRow(ranking.Lowest(rows_));
   }
+  BoundEvictedCounts();
+}
+
+void Table::EvictRow(int64_t row) {
+  if (options_.evict == Score::kFrequency) {
+    history_.evicted.Remember({rows_.keys()[row], rows_.counters(row).occurrences});
+  }
+  RemoveRow(row);
+}
+
+void Table::BoundEvictedCounts() {
+  const auto count = [&] { return static_cast<int64_t>(history_.evicted.entries().size()); };
+  const int64_t kept = std::max(Capacity(), kSmallTable);
+  if (count() / 2 <= kept) return;
+  while (count() > kept) history_.evicted.Halve();
 }
 
 void Table::RemoveRow(int64_t row) {

@@ -9,6 +9,7 @@
 
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/threads.h"
+#include "kernels/dynamic/evicted.h"
 #include "kernels/dynamic/key_index.h"
 #include "kernels/dynamic/keys.h"
 #include "kernels/dynamic/ranking.h"
@@ -35,11 +36,30 @@ struct Options {
   int admit_after = 1;
 };
 
+// Where a table stands in a chain of deltas: the last that it took, and the last that it gave.
+struct Stamps {
+  static constexpr int64_t kNone = -1;
+  static constexpr int64_t kUnrecorded = -2;  // It was loaded from version 1 of the format.
+
+  int64_t applied = kNone;
+  int64_t exported = kNone;
+};
+
+// What a table knows of its past, apart from its rows.
+struct History {
+  Sketch sketch;
+  EvictedCounts evicted;
+  uint32_t step = 0;
+  uint64_t unfaded = 0;  // The occurrences since counts were last halved.
+  Stamps stamps;
+};
+
 // All that is saved.
 struct Contents {
+  explicit Contents(RowType type) : rows(type) {}
+
   Rows rows;
-  Sketch sketch;
-  uint32_t step = 0;
+  History history;
   int64_t seed = 0;
 };
 
@@ -63,15 +83,17 @@ class Table {
 
   const Options& options() const { return options_; }
   const Rows& rows() const { return rows_; }
-  const Sketch& sketch() const { return sketch_; }
-  uint32_t step() const { return step_; }
+  const History& history() const { return history_; }
 
   void WriteUnseen(int64_t key, void* row) const;
 
   // Removes some keys, and then sets the rows of others. Of equal keys the last counts, and a row
   // that exists keeps its slots.
   void Edit(Keys removed, Keys keys, const char* values, const cpu::Threads& threads);
+  // As a removal, but their counts stay.
+  void Evict(Keys keys);
   void Replace(Contents contents);
+  void SetStamps(Stamps stamps) { history_.stamps = stamps; }
   void SetSeed(int64_t seed) { options_.first_values.seed = seed; }
 
   // For the backward pass. Null `occurrences` are all ones.
@@ -82,7 +104,7 @@ class Table {
   cpu::Buffer<int64_t> BeginStep(Keys keys, const std::vector<SlotType>& slots,
                                  const cpu::Threads& threads);
   void* SlotData(const SlotType& slot) { return rows_.SlotFor(slot).At(0); }
-  void EndStep() { Evict(); }
+  void EndStep();
 
   // Since ForgetChanges, or everything if those are not known.
   Changes ListChanges(bool wants_everything) const;
@@ -92,13 +114,16 @@ class Table {
   void AdmitCounted(const std::vector<int64_t>& keys);
   void AppendAbsent(const std::vector<int64_t>& keys);
   void Touch(const int64_t* rows, int64_t count, int64_t first_new_row);
-  void Evict();
+  int64_t Append(int64_t key, int64_t occurrences = 0);
+  int64_t Capacity() const;
+  void KeepLimits();
+  void EvictRow(int64_t row);
+  void BoundEvictedCounts();
   void RemoveRow(int64_t row);
 
   Options options_;
   Rows rows_;
-  Sketch sketch_;
-  uint32_t step_ = 0;
+  History history_;
   // The occurrences of absent keys, on their way from the backward pass to the update.
   KeyIndex pending_;
   Ranking by_recency_{Score::kRecency};

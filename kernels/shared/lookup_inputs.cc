@@ -55,7 +55,11 @@ absl::Status CheckCount(int64_t count, absl::string_view what) {
 }
 
 absl::StatusOr<TableShape> TableShape::Of(const tf::Tensor& table) {
-  if (table.dims() < 1) return Invalid("The table must have at least one axis, but is a scalar.");
+  if (table.dims() < 1) {
+    return Invalid(
+        "The table must have at least one axis, but is a scalar. If it has been quantized since "
+        "this function was traced, trace the function again.");
+  }
   TableShape shape;
   TF_ASSIGN_OR_RETURN(shape.row_shape, Axes(table.shape(), 1, table.dims()));
   shape.rows = table.dim_size(0);

@@ -1,6 +1,7 @@
 """The bytes of a saved dynamic table, from docs/formats.md alone."""
 
 import functools
+import itertools
 import struct
 from typing import Any, NamedTuple
 
@@ -10,6 +11,8 @@ PARTS = 120
 MASK = 2**64 - 1
 _ELEMENTS = ["float32", "float64", "float16", "bfloat16"]
 _HEADER = struct.Struct("<4sIHBBIqIIII")
+_HISTORY = struct.Struct("<qqQQ")
+_EVICTED = struct.Struct("<qI")
 _SLOT = struct.Struct("<28sId")
 _ROW = struct.Struct("<qII")
 _CRC_TABLE = [
@@ -41,16 +44,20 @@ def seal(body):
     return body + struct.pack("<I", crc ^ 0xFFFFFFFF)
 
 
-def encode(number, seed, keys, values):
-    """With one slot, and one cell of the sketch."""
+def encode(number, seed, keys, values, version):
+    """With one slot, one cell of the sketch, and from version 2 one count of an evicted key."""
     rows = [
         _ROW.pack(key, 1, 0) + row.tobytes() + bytes(max(4, values.itemsize))
         for key, row in zip(keys.tolist(), values, strict=True)
         if part_of(key) == number
     ]
     element, dim = _ELEMENTS.index(values.dtype.name), values.shape[1]
-    header = _HEADER.pack(b"EBDT", 1, number, element, 0, dim, seed, 3, 1, 1, len(rows))
-    return seal(b"".join([header, _SLOT.pack(b"rowwise_adagrad/0", 1, 0.1), b"\1\2\0\0", *rows]))
+    header = _HEADER.pack(b"EBDT", version, number, element, 0, dim, seed, 3, 1, 1, len(rows))
+    middle = [_SLOT.pack(b"rowwise_adagrad/0", 1, 0.1), b"\1\2\0\0"]
+    if version > 1:
+        evicted = next(key for key in itertools.count(2) if part_of(key) == number)
+        middle = [_HISTORY.pack(7, 8, 9, 1), *middle, _EVICTED.pack(evicted, 3)]
+    return seal(b"".join([header, *middle, *rows]))
 
 
 def decode(data, number, dtype, dim):
@@ -58,10 +65,13 @@ def decode(data, number, dtype, dim):
     body = data[:-4]
     assert seal(body) == data
     *kind, seed, step, slots, cells, count = _HEADER.unpack_from(body)
-    assert kind == [b"EBDT", 1, number, _ELEMENTS.index(dtype.name), 0, dim]
-    widths = [_SLOT.unpack_from(body, _HEADER.size + _SLOT.size * i)[1] for i in range(slots)]
+    assert (version := kind.pop(1)) in (1, 2)
+    assert kind == [b"EBDT", number, _ELEMENTS.index(dtype.name), 0, dim]
+    evicted = _HISTORY.unpack_from(body, _HEADER.size)[-1] if version > 1 else 0
+    start = _HEADER.size + _HISTORY.size * (version > 1)
+    widths = [_SLOT.unpack_from(body, start + _SLOT.size * i)[1] for i in range(slots)]
     assert set(widths) <= {1, dim}
-    start = _HEADER.size + _SLOT.size * slots + 4 * cells
+    start += _SLOT.size * slots + 4 * cells + _EVICTED.size * evicted
     stride = _ROW.size + dim * dtype.itemsize + sum(widths) * max(4, dtype.itemsize)
     assert len(body) == start + count * stride
     rows = {}

@@ -107,6 +107,21 @@ def _edit(_, table, keys, values, removed_keys, seed, clear):
     assert table.seed == (seed.item() if seed.size else table.SEED)
 
 
+@judges("DynamicTableEvict", lambda rng: {"table": Table.make(rng), "keys": _keys(rng)})
+def _evict(_, table, keys):
+    assert table.after == {key: row for key, row in table.before.items() if key not in keys}
+
+
+def _generate_stamps(rng):
+    return {"table": Table.make(rng), "new_stamps": rng.integers(-2, 9, 2 * flip(rng))}
+
+
+@judges("DynamicTableStamps", _generate_stamps)
+def _stamps(found, table, new_stamps):
+    equal(found, new_stamps.ravel() if new_stamps.size else [-1, -1])
+    assert table.is_unchanged()
+
+
 @judges("DynamicTableSize", lambda rng: {"table": Table.make(rng)})
 def _size(found, table):
     equal(found, len(table.keys))
@@ -206,7 +221,8 @@ def _generate_restore(rng):
     table, count = _generate_save(rng).values()
     keys = rng.permutation(keys_of(table.shards))[: size(rng)]
     values = numbers(rng, [len(keys), table.dim], table.values.dtype)
-    parts = [snapshots.encode(number, 5, keys, values) for number in range(count)]
+    version = pick(rng, [1, 2])
+    parts = [snapshots.encode(number, 5, keys, values, version) for number in range(count)]
     return {"table": table, "parts": parts, "check_only": not rng.integers(5)}
 
 
@@ -218,3 +234,20 @@ def _restore(_, table, parts, check_only):
         return
     assert (table.seed, table.after.keys()) == (seed, rows.keys())
     assert all(np.array_equal(table.after[key], row, equal_nan=True) for key, row in rows.items())
+
+
+def _generate_stage(rng):
+    table, parts, _ = _generate_restore(rng).values()
+    return {"table": table, "part": parts[0]}
+
+
+@judges("DynamicTableStage", _generate_stage)
+def _stage(_, table, part):
+    snapshots.decode(part, 0, table.values.dtype, table.dim)
+    assert table.is_unchanged()
+
+
+@judges("DynamicTableCommit", lambda rng: {"table": Table.make(rng), "discard": True})
+def _commit(_, table, discard):
+    assert discard, "Nothing was staged."
+    assert table.is_unchanged()

@@ -113,17 +113,26 @@ class Model {
       if (is_new) sightings_[key] += count;
       if (is_new && sightings_[key] < options_.admit_after) continue;
       Row& row = rows_[key];
-      row.occurrences += is_new ? std::exchange(sightings_[key], 0) : count;
+      row.occurrences += is_new ? std::exchange(sightings_[key], 0) + Recall(key) : count;
       row.value += row.velocity -= count;
       row.last_step = step_;
     }
     Evict();
+    unfaded_ += View(keys).size;
+    if (options_.evict != dynamic::Score::kFrequency || unfaded_ < 16 * options_.max_size) return;
+    unfaded_ = 0;
+    for (auto& [key, row] : rows_) row.occurrences /= 2;
+    for (auto& [key, count] : evicted_) count /= 2;
   }
 
   void Edit(const Integers& removed, const Integers& keys, float value) {
     step_ += options_.expire_after == 0;
-    for (const int64_t key : removed) rows_.erase(key);
+    for (const int64_t key : removed) {
+      rows_.erase(key);
+      evicted_.erase(key);
+    }
     for (const int64_t key : keys) {
+      rows_[key].occurrences += Recall(key);
       rows_[key].value = value;
       rows_[key].last_step = step_;
     }
@@ -144,6 +153,8 @@ class Model {
     int64_t occurrences = 0;
   };
 
+  int64_t Recall(int64_t key) { return std::exchange(evicted_[key], 0); }
+
   void Evict() {
     std::vector<std::pair<int64_t, int64_t>> ranks;
     for (auto at = rows_.begin(); at != rows_.end();) {
@@ -157,13 +168,18 @@ class Model {
     }
     if (options_.max_size == 0) return;
     std::sort(ranks.begin(), ranks.end());
-    for (size_t i = 0; i + options_.max_size < ranks.size(); ++i) rows_.erase(ranks[i].second);
+    for (size_t i = 0; i + options_.max_size < ranks.size(); ++i) {
+      evicted_[ranks[i].second] = rows_[ranks[i].second].occurrences;
+      rows_.erase(ranks[i].second);
+    }
   }
 
   Options options_;
   std::map<int64_t, Row> rows_;
   std::map<int64_t, int64_t> sightings_;
+  std::map<int64_t, int64_t> evicted_;
   int64_t step_ = 0;
+  int64_t unfaded_ = 0;
 };
 
 void CatchUp(Values& copy, Table& table) {
@@ -310,6 +326,7 @@ void CheckShortages() {
     options = PlainOptions();
     options.max_size = 110;
     options.admit_after = admit_after;
+    options.evict = admit_after == 1 ? dynamic::Score::kFrequency : dynamic::Score::kRecency;
     const auto is_whole = [&](const Values& before, const Values& after) {
       for (const auto& [key, value] : after) {
         const float start = before.count(key) ? before.at(key) : kFirstValue;
@@ -366,6 +383,8 @@ void CheckTables() {
     options.admit_after = limits & 4 ? 2 : 1;
     CheckAgainstModel(options, 15, 80);
   }
+  options.max_size = 10;  // So that counts fade.
+  CheckAgainstModel(options, 15, 80);
   CheckUniqueKeys();
   CheckCrowdedSketch();
   CheckReadersBesideTraining();
