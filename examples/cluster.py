@@ -1,7 +1,7 @@
 """Starts parameter servers and workers on this machine, and trains a click model on them.
 
 Run it again with the same --checkpoints, and it resumes. TensorFlow's servers listen on every
-interface and ask for no password, so run this only behind a firewall.
+interface and run whatever they are sent, so the cluster gets a network of its own.
 """
 
 import contextlib
@@ -20,11 +20,15 @@ from absl import app, flags
 
 # Servers and workers need this import too: it loads the ops that they are asked to run.
 import tf_embeddingbag as eb
+from examples import isolation
 
 _SERVERS = flags.DEFINE_integer("servers", 2, "Parameter servers.", lower_bound=1)
 _WORKERS = flags.DEFINE_integer("workers", 2, "Workers.", lower_bound=1)
 _STEPS = flags.DEFINE_integer("steps", 100, "Steps between two checkpoints.", lower_bound=1)
 _CHECKPOINTS = flags.DEFINE_string("checkpoints", None, "A directory. By default a temporary one.")
+_OPEN = flags.DEFINE_bool(
+    "open_ports", False, "Use this network, where whoever reaches a port can run code as you."
+)
 _SERVE = flags.DEFINE_string("serve", None, "Be one task: [cluster, job, index] in JSON.")
 
 ITEMS = 1000
@@ -108,9 +112,21 @@ class Trainer:
         return self._strategy.run(on_replica)
 
 
+def start_again_in_isolation() -> None:
+    if not isolation.is_available():
+        sys.exit(
+            "This machine does not let `unshare` make a private network, and without one anybody "
+            "who can reach it could run code on the servers. Behind a firewall, pass --open_ports."
+        )
+    command = [*isolation.PREFIX, sys.executable, "-m", "examples.cluster", *sys.argv[1:]]
+    os.execvp(command[0], [*command, "--open_ports"])  # Nothing else is on that network.
+
+
 def main(_: list[str]) -> None:
     if _SERVE.value:
         return serve(*json.loads(_SERVE.value))
+    if not _OPEN.value:
+        return start_again_in_isolation()
     with (
         local_cluster(_SERVERS.value, _WORKERS.value) as (strategy, _processes),
         tempfile.TemporaryDirectory() as temporary,

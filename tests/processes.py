@@ -9,9 +9,9 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 
 
-def run_python(*arguments, cwd=ROOT, check=True, **environment):
+def run_python(*arguments, cwd=ROOT, check=True, prefix=(), **environment):
     result = subprocess.run(
-        [sys.executable, *arguments],
+        [*prefix, sys.executable, *arguments],
         cwd=cwd,
         env={**os.environ, **environment},
         capture_output=True,
@@ -21,13 +21,13 @@ def run_python(*arguments, cwd=ROOT, check=True, **environment):
     return result
 
 
+def resident_bytes(field="VmRSS"):
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
 def peak_growth(function):
     """The bytes by which resident memory peaks above its level before the call."""
-
-    def status(field):
-        return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-
     Path("/proc/self/clear_refs").write_text("5")
-    before = status("VmRSS")
+    before = resident_bytes()
     function()
-    return status("VmHWM") - before
+    return resident_bytes("VmHWM") - before
