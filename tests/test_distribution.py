@@ -7,22 +7,28 @@ import re
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
+from absl import flags
 from numpy.testing import assert_allclose
 
 import tf_embeddingbag as eb
-from examples import cluster
+from examples import cluster, isolation
 from tests.dynamic_tables import contents
 from tests.processes import run_python
 
 
-def call_in_process(function, *arguments, **environment):
-    """Returns what the function returns, by way of JSON."""
+def call_in_process(function, *arguments, is_isolated=True, **environment):
+    """Returns what the function returns, by way of JSON. Its servers get a network of their own."""
     script = (
         f"import json, os; from tests.test_distribution import {function.__name__} as function;"
         f"print('result', json.dumps(function(*{arguments!r})), flush=True); os._exit(0)"
     )
-    return json.loads(re.search("result (.*)", run_python("-c", script, **environment).stdout)[1])
+    if is_isolated and not isolation.is_available():
+        pytest.skip("TensorFlow's servers would be open to the network.")
+    prefix = isolation.PREFIX if is_isolated else ()
+    output = run_python("-c", script, prefix=prefix, **environment).stdout
+    return json.loads(re.search("result (.*)", output)[1])
 
 
 def train_synchronously(strategy):
@@ -72,15 +78,19 @@ def be_a_mirrored_worker():
     return first_values, weights
 
 
-def test_mirrored_workers_give_the_weights_of_one():
+def start_two_workers():
     workers = {"worker": cluster.free_addresses(2)}
 
     def start(index):
         config = json.dumps({"cluster": workers, "task": {"type": "worker", "index": index}})
-        return call_in_process(be_a_mirrored_worker, TF_CONFIG=config)
+        return call_in_process(be_a_mirrored_worker, is_isolated=False, TF_CONFIG=config)
 
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        first, second = pool.map(start, range(2))
+        return list(pool.map(start, range(2)))
+
+
+def test_mirrored_workers_give_the_weights_of_one():
+    first, second = call_in_process(start_two_workers)
     assert first == second
     assert_allclose(first[1], train_synchronously(tf.distribute.get_strategy()), atol=1e-5)
 
@@ -121,13 +131,15 @@ def train_until_the_cluster_dies(directory):
         coordinator.join()
         assert losses[-1].fetch() < 0.5 * losses[0].fetch()
         trainer.checkpoints.save()
+        trainer.model.compile(trainer.optimizer)
+        trainer.model.save(f"{directory}/last.keras")
         steps = int(trainer.optimizer.iterations.numpy())
         coordinator.schedule(trainer.step, args=(tf.constant(80),)).fetch()
         return after_three, steps, predictions(trainer)
 
 
 def resume(directory):
-    with cluster.local_cluster(servers=2, workers=1) as (strategy, _):
+    with cluster.local_cluster(servers=3, workers=1) as (strategy, _):
         trainer = cluster.Trainer(strategy, directory)
         steps = int(trainer.optimizer.iterations.numpy())
         coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
@@ -139,10 +151,35 @@ def resume(directory):
 def test_parameter_servers_survive_a_worker_and_a_restart(tmp_path):
     after_three, steps, last = call_in_process(train_until_the_cluster_dies, str(tmp_path))
     assert steps in (80, 81)  # The step that the worker died in may have been applied.
-    assert call_in_process(resume, str(tmp_path)) == [steps, last]
+    resumed_at, resumed = call_in_process(resume, str(tmp_path))
+    assert resumed_at == steps
+    assert_allclose(resumed, last, atol=1e-6)
+
+    for way in ("checkpoint", "file"):  # Without servers.
+        alone = cluster.Trainer(tf.distribute.get_strategy(), str(tmp_path))
+        if way == "file":
+            alone.model = keras.saving.load_model(tmp_path / "last.keras")
+            alone.optimizer = alone.model.optimizer
+        alone.step(tf.constant(80))
+        assert_allclose(predictions(alone), last, atol=1e-5)
 
     alone = cluster.Trainer(tf.distribute.get_strategy(), str(tmp_path / "alone"))
     alone.model.load_weights(tmp_path / "first.weights.h5")
     for seed in tf.range(3):
         alone.step(seed)
     assert_allclose(after_three, predictions(alone), atol=1e-5)
+
+
+def test_the_example_starts_no_server_that_others_could_reach(monkeypatch):
+    started = []
+    monkeypatch.setattr(cluster, "local_cluster", None)
+    monkeypatch.setattr(os, "execvp", lambda _, command: started.append(command))
+    flags.FLAGS(["cluster"])
+    if isolation.is_available():
+        cluster.main([])
+        assert started[0][: len(isolation.PREFIX)] == isolation.PREFIX
+        script = "print(open('/proc/self/net/route').read().count('\\n'))"
+        assert run_python("-c", script, prefix=isolation.PREFIX).stdout.strip() in ("0", "1")
+    monkeypatch.setattr(isolation, "is_available", lambda: False)
+    with pytest.raises(SystemExit, match="--open_ports"):
+        cluster.main([])

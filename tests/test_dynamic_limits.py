@@ -16,19 +16,58 @@ def test_the_keys_that_stay_are_exactly_the_best(evict, expire_after):
     rng = np.random.default_rng(0)
     universe, optimizer = random_keys(rng, 3000), eb.optimizers.SGD(1.0)
     table = make_table(1, max_size=300, evict=evict, expire_after=expire_after)
-    counts, last_steps = collections.Counter(), {}
+    rows, counts, last_steps, unfaded = collections.Counter(), collections.Counter(), {}, 0
     for step in range(150):
         keys = universe[rng.zipf(1.1, rng.choice([1, 5, 30, 30, 30, 900])) % 3000].tolist()
         train(table, optimizer, keys)
+        rows.update(keys)
         counts.update(keys)
         last_steps.update(dict.fromkeys(keys, step))
+        alive = [key for key in rows if step - last_steps[key] < (expire_after or np.inf)]
+        gone = set(rows) - set(alive)
         scores = counts if evict == "frequency" else last_steps
-        alive = [key for key in counts if step - last_steps[key] < (expire_after or np.inf)]
         best = sorted(alive, key=lambda key, scores=scores: (scores[key], key))[-300:]
+        if (unfaded := unfaded + len(keys)) >= 16 * 300:
+            counts, unfaded = collections.Counter({k: n // 2 for k, n in counts.items()}), 0
         if step % 10 == 0:
+            gone.add(best[0])
             table.remove([best.pop(0)])
-        counts = collections.Counter({key: counts[key] for key in best})
-        assert contents(table) == {key: [-count] for key, count in counts.items()}
+        if step == 70:
+            table.set_weights(table.get_weights())
+        for key in gone:  # Only an eviction leaves a count behind.
+            del counts[key]
+        rows = collections.Counter({key: rows[key] for key in best})
+        assert contents(table) == {key: [-count] for key, count in rows.items()}
+
+
+@pytest.mark.parametrize("limit", ["max_size", "shrink"])
+def test_a_key_in_regular_use_overtakes_those_that_are_not(limit):
+    table = make_table(1, evict="frequency", max_size=2 if limit == "max_size" else None)
+    optimizer = eb.optimizers.SGD()
+    train(table, optimizer, [1, 1, 2, 2])
+    for _ in range(20):
+        train(table, optimizer, [3])
+        table.shrink(2)
+    assert set(contents(table)) == {2, 3}
+
+
+def test_old_counts_fade():
+    table, optimizer = make_table(1, evict="frequency", max_size=2), eb.optimizers.SGD()
+    train(table, optimizer, [1, 2] * 10_000)
+    for _ in range(16):  # 128 occurrences, against 10,000.
+        train(table, optimizer, [3] * 8)
+    assert 3 not in contents(table)
+    for _ in range(24):
+        train(table, optimizer, [3] * 8)
+    assert 3 in contents(table)
+
+
+def test_the_counts_of_evicted_keys_take_bounded_room():
+    table, optimizer = make_table(1, evict="frequency", max_size=10_000), eb.optimizers.SGD()
+    for step in range(30):
+        train(table, optimizer, np.arange(5000) + 5000 * step)
+        saved = sum(map(len, table.get_weights()[0].parts))
+        assert saved < 120 * 100 + 10_000 * (20 + 2 * 12)
 
 
 @pytest.mark.parametrize("shards", [1, 3])

@@ -145,9 +145,18 @@ def test_early_stopping_restores_the_table():
     )
     assert len(history.epoch) == 3
     assert contents(table_of(model)) == {5: [-1]}
-    with pytest.warns(UserWarning, match="is unchanged"):
-        model.set_weights([0.5 * weight for weight in model.get_weights()])
-    assert contents(table_of(model)) == {5: [-1]}
+
+
+@pytest.mark.parametrize("mean", [lambda a, b: (a + b) / 2, lambda a, b: np.mean([a, b], axis=0)])
+def test_arithmetic_on_weights_is_refused_before_any_is_set(mean):
+    keys, first = keras.Input([1], dtype="int64"), eb.EmbeddingBag(2, 1, "ones")
+    layer = eb.DynamicEmbedding(1, "sum")
+    model = keras.Model(keys, [first(keys), layer(keys)])
+    layer.table.upsert([1], [[3]])
+    other = [weight * 5 if weight.size else weight for weight in model.get_weights()]
+    with pytest.raises(ValueError, match=r"computed with.*export\(\) and upsert"):
+        model.set_weights(list(map(mean, model.get_weights(), other)))
+    assert_array_equal(model(np.array([[1]])), [[[1]], [[3]]])
 
 
 @pytest.mark.parametrize("shards", [1, 3])
@@ -232,6 +241,44 @@ def test_deltas_that_cannot_be_trusted_are_refused(tmp_path):
         table.export_delta(tmp_path / "nowhere/delta")
     serving.apply_delta(table.export_delta())
     assert contents(serving) == contents(table)
+
+
+@pytest.mark.parametrize("saved", ["trainer", "copy"])
+@pytest.mark.parametrize("reload", [by_keras_file, by_checkpoint, by_weights])
+def test_a_restored_copy_takes_the_next_delta_and_no_other(reload, saved, tmp_path):
+    models = {"trainer": make_model(2), "copy": make_model(3)}
+    trainer, deltas = table_of(models["trainer"]), []
+    for key in (1, 2):
+        trainer.upsert([key], [[key] * 3])
+        table_of(models["copy"]).apply_delta(delta := trainer.export_delta())
+        deltas.append(delta)
+    trainer.upsert([9], [[9] * 3])  # Between two deltas.
+    restored = table_of(reload(models[saved], make_model(1), tmp_path))
+    for key in (3, 4):
+        trainer.remove([9])
+        trainer.upsert([key], [[key] * 3])
+        deltas.append(trainer.export_delta())
+
+    def refuse(table, delta):
+        before = contents(table)
+        with pytest.raises(ValueError, match="one was missed"):
+            table.apply_delta(delta)
+        assert contents(table) == before
+
+    refuse(table_of(make_model(1)), deltas[2])
+    refuse(restored, deltas[1])
+    refuse(restored, deltas[3])
+    restored.apply_delta(deltas[2])
+    restored.apply_delta(deltas[3])
+    refuse(restored, deltas[2])
+    assert contents(restored) == contents(trainer)
+
+
+def test_a_restored_trainer_starts_a_new_chain():
+    table = make_table()
+    table.export_delta()
+    table.set_weights(table.get_weights())
+    assert table.export_delta().follows is None
 
 
 def test_removals_that_nobody_collects_do_not_pile_up():

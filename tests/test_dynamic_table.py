@@ -1,7 +1,5 @@
 """A dynamic table as a map: its methods, its keys and its first values."""
 
-import gc
-
 import keras
 import numpy as np
 import pytest
@@ -230,15 +228,6 @@ def test_the_raw_ops_check_their_inputs():
         with pytest.raises(tf.errors.OpError, match=message):
             call()
     assert table.size() == 0
-
-
-def test_a_table_that_is_dropped_is_freed():
-    table = make_table()
-    (handle,) = table.storage.handles
-    del table
-    gc.collect()
-    with pytest.raises(tf.errors.FailedPreconditionError, match="living"):
-        ops.dynamic_table_size(handle)
 
 
 RUNNING_OUT = """

@@ -134,8 +134,7 @@ def test_loss_scaling_that_compile_adds():
     keys = keras.Input([1], dtype="int64")
     model = keras.Model(keys, layer(keys))
     model.dtype_policy = "mixed_float16"
-    with pytest.warns(UserWarning, match="LossScaleOptimizer"):
-        model.compile(eb.optimizers.SGD(0.5), "mse")
+    model.compile(eb.optimizers.SGD(0.5), "mse")
     model.fit(np.array([[9]]), np.array([[1e3]]), verbose=0)  # Overflows.
     assert layer.table.size() == 0
     model.fit(np.array([[2**40]]), np.array([[0.25]]), verbose=0)

@@ -1,5 +1,6 @@
 """Exports for servers that do not have this package."""
 
+import collections
 import json
 
 import keras
@@ -209,3 +210,73 @@ def test_a_quantized_model_with_many_tables(tmp_path):
     assert tf.int8 in [variable.dtype for variable in loaded.weights]
     assert_allclose(loaded.serve(ids), model(ids), atol=1e-6)
     assert_allclose(run_in_litert(tmp_path, ids=ids), model(ids), atol=1e-6)
+
+
+def test_inputs_and_outputs_in_ordered_dicts_keep_their_names(tmp_path):
+    inputs = collections.OrderedDict(
+        (name, keras.Input([1], dtype="int64")) for name in ("user", "item")
+    )
+    layer = eb.EmbeddingBag(3, 1, weights=[[0], [1], [2]])
+    user, item = map(layer, inputs.values())
+    eb.export(
+        keras.Model(inputs, collections.OrderedDict(score=100 * user + item, item=item)), tmp_path
+    )
+    loaded, ids = tf.saved_model.load(tmp_path), tf.constant([[1]], tf.int64)
+    request = {"user": ids, "item": 2 * ids}
+    for answer in (loaded.signatures["serving_default"](**request), loaded.serve(request)):
+        assert (answer["score"], answer["item"]) == (102, 2)
+
+
+SPECS = [tf.TensorSpec([None, None], tf.int64)]
+
+
+class Wrapper(keras.Model):
+    def __init__(self, function, *layers):
+        super().__init__()
+        self.function, self.held = function, list(layers)
+
+    def call(self, keys):
+        return self.function(keys)
+
+
+@pytest.mark.parametrize("portable", [False, True])
+def test_functions_and_modules_export(portable, tmp_path):
+    table, bag = make_table(), eb.EmbeddingBag(4, 2, weights=T)
+    table.upsert([1], [[10, 20]])
+
+    class Module(tf.Module):
+        def __call__(self, keys):
+            return eb.embedding_bag(keys, table) + bag(keys)
+
+    for model, specs in [(tf.function(Module(), SPECS), None), (Module(), SPECS)]:
+        eb.export(model, tmp_path, specs, portable=portable)
+        loaded = tf.saved_model.load(tmp_path)
+        assert_array_equal(loaded.serve([[1]]), [[13, 24]])
+
+
+@pytest.mark.parametrize("portable", [False, True])
+def test_a_wrapper_that_was_never_called(portable, tmp_path):
+    layer = eb.DynamicEmbedding(2, "sum")
+    layer.table.upsert([1], [[1, 2]])
+    inner = model_of(layer)
+    eb.export(Wrapper(inner, inner), tmp_path, SPECS, portable=portable)
+    loaded = tf.saved_model.load(tmp_path)
+    assert_array_equal(loaded.serve([[1]]), [[1, 2]])
+
+    untrained = keras.layers.Dense(1)
+    model = Wrapper(lambda keys: untrained(inner(keys)), inner, untrained)
+    for model.built in (False, True):
+        with pytest.raises(ValueError, match="has no weights yet"):
+            eb.export(model, tmp_path, SPECS)
+
+
+def test_a_model_that_reads_a_whole_table(tmp_path):
+    table = make_table()
+    table.upsert([1], [[1, 2]])
+    model = Wrapper(lambda keys: table(keys) + table.export()[1], table)
+    model(np.array([[1]]))
+    with pytest.raises(ValueError, match=r"DynamicTableExport.*portable=False"):
+        eb.export(model, tmp_path, SPECS)
+    eb.export(model, tmp_path, SPECS, portable=False)
+    loaded = tf.saved_model.load(tmp_path)
+    assert_array_equal(loaded.serve([[1]]), [[[2, 4]]])

@@ -7,7 +7,7 @@ import tf_embeddingbag as eb
 
 PACKAGE = Path(eb.__file__).parent
 # A part may import those before it. "" is the modules at the top of the package.
-ORDER = ["", "dynamic", "optimizers", "layers", "compat"]
+ORDER = ["", "dynamic", "optimizers", "layers", "_hooks", "compat"]
 # They sit on top of everything.
 FRONT_DOORS = {"__init__.py", "_export.py"}
 

@@ -1,7 +1,5 @@
 """The EmbeddingBag layer: calls, masks, precision and models."""
 
-import warnings
-
 import keras
 import numpy as np
 import pytest
@@ -183,12 +181,6 @@ def test_masks_of_entries_and_of_whole_bags(form):
     assert_array_equal(layer(ids, mask=[False, True, True]), [[0, 0], [0, 0], [7, 8]])
 
 
-def test_mask_zero_warns_and_changes_nothing():
-    with pytest.warns(UserWarning, match="padding_index=0"):
-        layer = make_layer("sum", mask_zero=True)
-    assert_array_equal(layer([[0, 1]]), [[4, 6]])
-
-
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
 def test_mixed_precision_casts_only_the_output(policy):
     layer = make_layer(dtype=policy)
@@ -248,15 +240,12 @@ def test_features_of_examples(form, feature):
 
 
 @pytest.mark.parametrize("form", ["dense", "ragged"])
-def test_a_warning_when_keras_pads_sparse_ids(form):
+@pytest.mark.parametrize("padding", [None, 0])
+def test_sparse_features_into_an_input_that_is_not_sparse(form, padding):
     examples = parsed_examples(tf.io.VarLenFeature(tf.int64))
-    with pytest.warns(UserWarning, match="sparse=True"):
-        make_model("functional", form).predict(examples, verbose=0)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*sparse=True")
-        keras.Sequential([make_input(form), make_layer(padding_index=0)]).predict(
-            examples, verbose=0
-        )
+    model = keras.Sequential([make_input(form), make_layer(padding_index=padding)])
+    expected = MEANS if padding is None else [[4, 5], *MEANS[1:]]
+    assert_array_equal(model.predict(examples, verbose=0), expected)
 
 
 @pytest.mark.parametrize("form", FORMS)

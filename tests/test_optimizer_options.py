@@ -36,7 +36,7 @@ def train(optimizer, sparse, path="native", **table_options):
 @pytest.fixture(autouse=True)
 def _no_unexpected_warning():
     with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*(every row|LossScaleOptimizer)")
+        warnings.filterwarnings("error", ".*every row")
         yield
 
 
@@ -169,8 +169,8 @@ def test_mixed_float16_with_either_wrapper(tmp_path):
     try:
         ours, theirs = bag_model(), bag_model()
         ours.compile(eb.optimizers.LossScaleOptimizer(make("sgd")), "mean_absolute_error")
-        with pytest.warns(UserWarning, match="tf_embeddingbag.optimizers.LossScaleOptimizer"):
-            theirs.compile(make("sgd"), "mean_absolute_error")
+        theirs.compile(make("sgd"), "mean_absolute_error")
+        assert type(theirs.optimizer) is eb.optimizers.LossScaleOptimizer
         for model in (ours, theirs):
             assert_array_equal(fit(model), [[0, 0], [0.125, 0.125], [0, 0], [0, 0]])
         ours.save(tmp_path / "model.keras")

@@ -1,14 +1,16 @@
 """Files that earlier releases wrote must keep opening. Add fixtures; never regenerate them."""
 
+import pickle
 from pathlib import Path
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
 
 import tf_embeddingbag as eb
-from tests.dynamic_tables import model_of, train
+from tests.dynamic_tables import contents, model_of, train
 
 FIXTURES = Path(__file__).parent / "fixtures/0.1"
 # The table is [[1, 2], [3, 4], [5, 6], [7, 8]], pooled by `mean` with padding_index=-1.
@@ -65,3 +67,49 @@ def test_a_dynamic_table(file):
 def test_a_saved_model_with_dynamic_tables_of_one_shard_and_two():
     loaded = tf.saved_model.load(DYNAMIC / "saved_model")
     assert_allclose(loaded.serve([[key] for key in KEYS]), [ROWS] * 2, rtol=1e-6)
+
+
+def test_a_copy_from_a_checkpoint_takes_the_deltas_of_its_time_alone():
+    table = eb.DynamicTable(1)
+    tf.train.Checkpoint(table=table).read(str(FIXTURES / "chain/checkpoint")).assert_consumed()
+    trainer = eb.DynamicTable(1)
+    trainer.export_delta()
+    with pytest.raises(ValueError, match="one was missed"):
+        table.apply_delta(trainer.export_delta())
+    table.apply_delta(FIXTURES / "chain/delta.npz")
+    assert contents(table) == {1: [1], 2: [2]}
+
+
+def test_pickled_weights():
+    table = eb.DynamicTable(1)
+    table.set_weights(pickle.loads((FIXTURES / "chain/weights.pickle").read_bytes()))
+    assert contents(table) == {1: [1]}
+
+
+@keras.saving.register_keras_serializable(package="tests")
+class MasksZero(keras.Model):
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.bag = eb.EmbeddingBag(4, 2, mask_zero=True, combiner="mean")
+        self.keyed = eb.DynamicEmbedding(2, padding_index=0)
+        self.average = keras.layers.GlobalAveragePooling1D()
+        self.dense = keras.layers.Dense(1, use_bias=False)
+
+    def call(self, ids):
+        return self.dense(self.bag(ids) + self.average(self.keyed(ids)))
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("functional", [[[11 / 3, 14 / 3]], [[10 / 3, 4]], [[10 / 3, 4]]]),
+        ("inputless", [[151]]),
+        ("subclassed", [[281]]),
+    ],
+)
+def test_id_0_and_padding_count_as_they_did(name, expected, tmp_path):
+    """Each has mask_zero=True, and but for "inputless" averages an unpooled lookup with padding."""
+    model = keras.saving.load_model(FIXTURES / f"masks/{name}.keras")
+    model.save(tmp_path / "again.keras")
+    for each in (model, keras.saving.load_model(tmp_path / "again.keras")):
+        assert_allclose(each(np.array([[1, 0, 3]])), expected, rtol=1e-6)

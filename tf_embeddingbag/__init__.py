@@ -2,7 +2,7 @@
 
 import sys
 
-from tf_embeddingbag import _private_api, compat, layers, optimizers
+from tf_embeddingbag import _hooks, _private_api, _vectorization, compat, layers, optimizers  # noqa: F401
 from tf_embeddingbag._backend import portable
 from tf_embeddingbag._coo import CooTensor
 from tf_embeddingbag._drop_ins import embedding_lookup_sparse, safe_embedding_lookup_sparse
@@ -16,7 +16,7 @@ from tf_embeddingbag.dynamic._delta import Delta
 from tf_embeddingbag.dynamic._table import DynamicTable
 from tf_embeddingbag.layers import DynamicEmbedding, EmbeddingBag, MultiEmbeddingBag, RoutedDense
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CooTensor",

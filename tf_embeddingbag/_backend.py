@@ -1,7 +1,6 @@
 """Chooses between the compiled ops and the portable path."""
 
 import contextlib
-import contextvars
 import functools
 import warnings
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from tf_embeddingbag._bags import Bags, Ordering, SparseOrderer
 from tf_embeddingbag._inputs import Table
 from tf_embeddingbag._library import has_cuda_kernels
 from tf_embeddingbag._pooling import Pooling
+from tf_embeddingbag._scoped import Scoped
 
 
 class Backend(SparseOrderer, Protocol):
@@ -26,7 +26,7 @@ class Backend(SparseOrderer, Protocol):
     ) -> Ordering: ...
 
 
-_requested = contextvars.ContextVar("portable", default=False)
+_requested = Scoped(False)
 
 
 @contextlib.contextmanager
@@ -37,11 +37,8 @@ def portable() -> Iterator[None]:
     later, or that must load without this package. A `tf.function` that was traced earlier keeps
     the ops that it has.
     """
-    token = _requested.set(True)
-    try:
+    with _requested.set_to(True):
         yield
-    finally:
-        _requested.reset(token)
 
 
 def portable_is_requested() -> bool:

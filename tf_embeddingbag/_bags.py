@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tf_embeddingbag._checks import Check, are_equal, asserting, same_shape
 from tf_embeddingbag._inputs import AnyTensor
+from tf_embeddingbag._pooling import Pooling
 
 
 class Ordering(NamedTuple):
@@ -88,6 +89,11 @@ def keep_only(bags: Bags, keep: tf.Tensor) -> Bags:
             for entries in (bags.ids, bags.weights)
         )
     return Bags(ids, tf.gather(kept_before, row_splits), weights, (), restore)
+
+
+def renumbered(bags: Bags, pooling: Pooling, numbers: tf.Tensor) -> tuple[Bags, Pooling]:
+    """The same lookup in a matrix of its distinct rows, given the `numbers` of UniqueKeys."""
+    return dataclasses.replace(bags, ids=numbers), dataclasses.replace(pooling, padding_index=-1)
 
 
 def with_dense_gradient(tensor: tf.Tensor) -> tf.Tensor:

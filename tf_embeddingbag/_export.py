@@ -3,19 +3,23 @@
 import contextlib
 import inspect
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tf_embeddingbag import _backend, _private_api, _signatures
+from tf_embeddingbag import _backend, _files, _portable, _private_api, _signatures
 from tf_embeddingbag._library import ops
 from tf_embeddingbag.dynamic._frozen import freezing
 
+# What a SavedModel is made of. Other files in its directory, such as assets.extra, are the user's.
+_ENTRIES = ("assets", "debug", "fingerprint.pb", "saved_model.pb", "saved_model.pbtxt", "variables")
+_UNBUILT = "{} has no weights yet. Call, fit or load it before exporting."
+
 
 def export(
-    model: keras.Layer,
+    model: Any,
     path: str | os.PathLike[str],
     input_signature: Sequence[Any] | None = None,
     *,
@@ -28,13 +32,20 @@ def export(
     `x_values` and `x_row_splits`, and a sparse one `x_indices`, `x_values` and `x_dense_shape`.
 
     Args:
-        model: A model or a layer, which has been built. Dynamic tables are frozen as they are now.
-        path: A directory.
+        model: A model or a layer, which has been built, or a function. Dynamic tables are frozen
+            as they are now.
+        path: A directory. An export that is there is replaced in one step.
         input_signature: For each argument of the model, its specs. By default, those of its inputs.
         portable: If false, keeps this package's faster ops, which the server must then load.
     """
-    if not model.built:
-        raise ValueError(f"{model.name} has no weights yet. Call, fit or load it before exporting.")
+    is_layer = isinstance(model, keras.Layer)
+    if not callable(model):
+        raise TypeError(f"model must be a Keras model, a layer or a function, not {model!r}.")
+    if is_layer and not model.built and any(map(_awaits_weights, _private_api.all_layers(model))):
+        raise ValueError(_UNBUILT.format(model.name))
+    weights = len(model.weights) if is_layer else 0
+    if input_signature is None:
+        input_signature = getattr(model, "input_signature", None)  # That of a tf.function.
     if input_signature is None:
         specs, names = _signatures.input_signature_of(model)
     else:
@@ -44,7 +55,7 @@ def export(
 
     def serve(*inputs: Any) -> Any:
         with _private_api.tracing_anew():
-            return model(*inputs, training=False)
+            return model(*inputs, training=False) if is_layer else model(*inputs)
 
     @tf.function(autograph=False)
     def serving_default(*flat: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -55,20 +66,40 @@ def export(
 
     root = tf.Module()
     root.serve = tf.function(serve, specs, autograph=False)
-    with contextlib.ExitStack() as scopes:
-        if portable:
-            scopes.enter_context(_backend.portable())
-            scopes.enter_context(freezing())
+    with stock_ops() if portable else _for_serving():
         signature = serving_default.get_concrete_function(
             *(tf.TensorSpec(spec.shape, spec.dtype, name) for name, spec in named_specs.items())
         )
+        if is_layer and len(model.weights) > weights:
+            raise ValueError(_UNBUILT.format(f"Part of {model.name}"))
         if portable:
             _check_stock_ops(signature.graph)
         # Not the model itself, which would bring its optimizer and its tables' own ops.
         root.weights = list(signature.variables)
         root.resources = _private_api.resources_captured_by(signature)
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(root, os.fspath(path), signature, options)
+        with _files.replacing_directory(os.fspath(path), _ENTRIES, "saved_model.pb") as partial:
+            tf.saved_model.save(root, partial, signature, options)
+
+
+def _awaits_weights(layer: keras.Layer) -> bool:
+    return not layer.built and type(layer).build is not keras.Layer.build
+
+
+@contextlib.contextmanager
+def _for_serving() -> Iterator[None]:
+    try:
+        with _portable.is_serving.set_to(True):
+            yield
+    finally:
+        _private_api.forget_new_traces()
+
+
+@contextlib.contextmanager
+def stock_ops() -> Iterator[None]:
+    """In this scope, a model is traced for a server that lacks this package."""
+    with _for_serving(), _backend.portable(), freezing():
+        yield
 
 
 def _check_stock_ops(graph: tf.Graph) -> None:
@@ -77,5 +108,6 @@ def _check_stock_ops(graph: tf.Graph) -> None:
     if ours := {name for name in used if inspect.isfunction(getattr(ops, name, None))}:
         raise ValueError(
             f"The model uses {', '.join(sorted(ours))}, which a stock server lacks. Either it "
-            "changes or counts a dynamic table, or it calls a concrete function traced earlier."
+            "changes, counts or exports a dynamic table, or it calls a concrete function traced "
+            "earlier. Leave that out, or pass portable=False."
         )

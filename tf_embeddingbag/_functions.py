@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_embeddingbag import _native
+from tf_embeddingbag import _marks, _native
 from tf_embeddingbag._backend import backend_for
 from tf_embeddingbag._bags import from_ordering
 from tf_embeddingbag._checks import Check, asserting
@@ -98,6 +98,8 @@ def sparse_segment_combine(
         count = None if num_segments is None else _segment_count(num_segments)
 
         backend = backend_for(table)
+        if isinstance(table, tf.Variable):
+            _marks.mark(table)
         if backend is _native and not isinstance(table, tf.Variable):
             pooled = _native.combine_segments(
                 table, indices, segment_ids, weights, pooling.combiner, count

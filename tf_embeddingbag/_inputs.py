@@ -1,5 +1,6 @@
 """Turns what users pass as ids, weights and tables into TensorFlow values of the right type."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
@@ -8,11 +9,23 @@ import numpy as np
 import tensorflow as tf
 
 from tf_embeddingbag import _private_api
+from tf_embeddingbag._checks import Check, asserting
+from tf_embeddingbag._scoped import Scoped
 
 AnyTensor: TypeAlias = tf.Tensor | tf.RaggedTensor | tf.SparseTensor
 Table: TypeAlias = tf.Tensor | tf.Variable
 
 TABLE_DTYPES = (tf.float32, tf.float64, tf.float16, tf.bfloat16)
+
+_KERAS_2_MESSAGE = (
+    "tf_embeddingbag's layers and dynamic tables need Keras 3: a tf_keras (Keras 2) model would "
+    "neither train nor save them. There, write a tf_keras layer that makes its table with "
+    "add_weight, and calls tf_embeddingbag.embedding_bag on it."
+)
+_SIGNIFICANT_BITS = {tf.bfloat16: 8, tf.float16: 11, tf.float32: 24, tf.float64: 53}
+
+# Keras is running a model on float32 stand-ins for its inputs, having forgotten their types.
+has_float_stand_ins = Scoped(False)
 
 
 class Typed(Protocol):
@@ -23,8 +36,8 @@ class Typed(Protocol):
 class IdTypeError(TypeError, NotImplementedError):
     """Ids that are not integers.
 
-    A `keras.Sequential` without an `Input` tries its layers on a float32 one. On a
-    `NotImplementedError` it gives that up, and calls them on the real data.
+    0.1 stored a `keras.Sequential` that had no `Input` with a float32 one. On a
+    `NotImplementedError` it gives that up, and calls its layers on the real data.
     """
 
 
@@ -42,6 +55,32 @@ def check_id_dtype(dtype: tf.DType, name: str = "indices") -> None:
     raise IdTypeError(message)
 
 
+def refuse_keras_2(arguments: Any = ()) -> None:
+    """Refuses a call from one of its layers, or on its symbolic tensors."""
+    if "tf_keras" not in sys.modules:
+        return
+    if _private_api.is_within_keras_2() or any(map(_is_of_keras_2, tf.nest.flatten(arguments))):
+        raise TypeError(_KERAS_2_MESSAGE)
+
+
+def _is_of_keras_2(value: Any) -> bool:
+    return type(value).__module__.startswith("tf_keras")
+
+
+def refuse_padded(ids: Any, padding: int | str | None) -> None:
+    """Refuses sparse ids that a model has made dense, unless what fills the gaps is left out."""
+    if (name := getattr(ids, "_padded_by_input", None)) is not None and padding not in (0, ""):
+        raise ValueError(padded_message(name))
+
+
+def padded_message(input_name: str) -> str:
+    return (
+        f"The input {input_name!r} was given a SparseTensor. Keras would fill its gaps with 0 or "
+        '"", which would then be pooled like any id. Pass sparse=True to that keras.Input. If the '
+        "filling is meant, pass the result of tf.sparse.to_dense."
+    )
+
+
 def as_any_tensor(value: Any, dtype_hint: tf.DType | None = None) -> AnyTensor:
     """Converts arrays and nested lists. Uneven lists become ragged."""
     if isinstance(value, (tf.Tensor, tf.RaggedTensor, tf.SparseTensor)):
@@ -51,6 +90,8 @@ def as_any_tensor(value: Any, dtype_hint: tf.DType | None = None) -> AnyTensor:
             "A symbolic Keras tensor can only be passed to a layer, such as "
             "tf_embeddingbag.layers.EmbeddingBag."
         )
+    if _is_of_keras_2(value):
+        raise TypeError(_KERAS_2_MESSAGE)
     if isinstance(value, np.ndarray) and value.dtype == object:
         value = value.tolist()
     if not isinstance(value, (list, tuple)):
@@ -67,9 +108,34 @@ def as_any_tensor(value: Any, dtype_hint: tf.DType | None = None) -> AnyTensor:
 
 def as_ids(value: Any, name: str = "indices") -> AnyTensor:
     """Returns int32 or int64 ids."""
-    ids = as_any_tensor(value, tf.int64)
+    ids = without_stand_ins(as_any_tensor(value, tf.int64))
     check_id_dtype(ids.dtype, name)
     return ids if ids.dtype in (tf.int32, tf.int64) else cast(ids, tf.int64)
+
+
+def without_stand_ins(ids: AnyTensor) -> AnyTensor:
+    is_stand_in = ids.dtype.is_floating and has_float_stand_ins.get()
+    return cast_exactly(ids, tf.int64) if is_stand_in else ids
+
+
+def cast_exactly(ids: AnyTensor, dtype: tf.DType) -> AnyTensor:
+    """To an integer type. Refuses ids that would change, and floats that may have been rounded."""
+
+    def convert(values: tf.Tensor) -> tf.Tensor:
+        integers = tf.cast(values, dtype)
+        is_exact = tf.equal(tf.cast(integers, values.dtype), values)
+        message = f"These ids do not fit in {dtype.name}. Give the model's input a wider type."
+        if values.dtype.is_floating:
+            digits = _SIGNIFICANT_BITS[values.dtype]
+            is_exact &= tf.abs(values) < 2.0**digits
+            message = (
+                f"Ids in {values.dtype.name} must be whole numbers below 2^{digits}, from where "
+                "on it merges them. Keep them as integers from their source."
+            )
+        with asserting([Check(tf.reduce_all(is_exact), [message])]):
+            return tf.identity(integers)
+
+    return map_values(convert, ids)
 
 
 def as_weights(value: Any, table: Typed) -> AnyTensor | None:
@@ -129,6 +195,12 @@ def shape_of(table: Table) -> tf.Tensor:
     if isinstance(table, tf.Variable):
         return tf.raw_ops.VariableShape(input=table.handle, out_type=tf.int64)
     return tf.shape(table, tf.int64)
+
+
+def empty_variable(handle: tf.Tensor, dtype: tf.DType) -> None:
+    """Frees its memory. It is left a scalar, which every lookup refuses."""
+    with tf.init_scope():
+        tf.raw_ops.AssignVariableOp(resource=handle, value=tf.zeros([], dtype))
 
 
 def accumulator_dtype(dtype: tf.DType) -> tf.DType:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tf_embeddingbag import _private_api
 from tf_embeddingbag._inputs import AnyTensor
 from tf_embeddingbag._native import Request
 from tf_embeddingbag._sources import source_of
@@ -85,7 +86,9 @@ def pool_together(lookups: dict[str, Lookup]) -> dict[str, AnyTensor]:
             if (key := source.op_key()) is None:
                 outputs[label] = bags.restore(source.pool(bags, pooling))
             else:
-                calls[key].append((source, Request(bags, pooling, label)))
+                # Eagerly, a gradient could not tell which results of one op the loss leaves out.
+                is_apart = tf.executing_eagerly() and _private_api.is_recording()
+                calls[label if is_apart else key].append((source, Request(bags, pooling, label)))
 
     for call in calls.values():
         sources, requests = zip(*call, strict=True)

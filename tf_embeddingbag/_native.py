@@ -1,4 +1,4 @@
-"""Calls the compiled ops, and registers their gradients."""
+"""Calls the compiled ops."""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -6,16 +6,12 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tf_embeddingbag import _private_api
-from tf_embeddingbag._bags import Bags, Ordering, from_ordering
+from tf_embeddingbag import _portable, _private_api, _rereading
+from tf_embeddingbag._bags import Bags, Ordering, renumbered
 from tf_embeddingbag._checks import asserting
-from tf_embeddingbag._inputs import Table
+from tf_embeddingbag._inputs import Table, shape_of
 from tf_embeddingbag._library import has_cuda_kernels, on_host, ops
 from tf_embeddingbag._pooling import Pooling
-
-# The input lists of the lookup ops, in order, and the attributes that their gradients repeat.
-INPUTS = ("params", "indices", "row_splits", "weights", "max_norm")
-_ATTRIBUTES = ("combiner", "ragged", "weighted", "padded", "padding_index", "skip_out_of_range")
 
 # Otherwise `tf.function` would run the lookups of one variable one after another.
 _private_api.register_read_only_resource_op("ResourceEmbeddingBag")
@@ -41,11 +37,27 @@ def op_key(table: Table) -> Hashable:
 
 def pool_all(tables: Sequence[Table], requests: Sequence[Request]) -> list[tf.Tensor]:
     """In one op, for tables with one `op_key`."""
+    if isinstance(tables[0], tf.Variable) and _rereading.needs_a_copy(*requests[0][:2]):
+        (table,), (request,) = tables, requests  # Under an eager tape, no op is shared.
+        if (copied := _copy_rows(table, request)) is not None:
+            tables, requests = [copied[0]], [copied[1]]
     params, arguments = [as_input(table) for table in tables], joint_arguments(requests)
     with asserting([check for request in requests for check in request.bags.checks]):
         if isinstance(tables[0], tf.Variable):
             return list(ops.resource_embedding_bag(params, T=tables[0].dtype, **arguments).output)
         return list(ops.embedding_bag(params, **arguments).output)
+
+
+def _copy_rows(table: tf.Variable, request: Request) -> tuple[tf.Tensor, Request] | None:
+    """The distinct rows and the same lookup in those, or None to leave a bad id to the op."""
+    bags, pooling, label = request
+    ids = tf.cast(bags.ids, tf.int64)
+    kept, bad, _ = _portable.classify(ids, shape_of(table)[0], pooling)
+    if tf.reduce_any(bad):
+        return None
+    unique = ops.unique_keys(tf.where(kept, ids, -1), padded=True, padding_index=-1)
+    rows = pool(table, Bags(unique.unique_keys[:, None]), Pooling())
+    return rows, Request(*renumbered(bags, pooling, unique.numbers), label)
 
 
 def as_input(table: Table) -> tf.Tensor:
@@ -116,79 +128,3 @@ def joint_arguments(requests: Sequence[Request]) -> dict[str, list[Any]]:
     if len({ids.dtype for ids in arguments["indices"]}) > 1:
         arguments["indices"] = [tf.cast(ids, tf.int64) for ids in arguments["indices"]]
     return arguments
-
-
-def attributes_of_table(op: tf.Operation, table: int, *more: str) -> dict[str, Any]:
-    """One table's values of a lookup op's attributes, in which an empty list means the default."""
-    defaults = {"combiner": b"sum", "padding_index": 0}
-    lists = {name: op.get_attr(name) for name in (*_ATTRIBUTES, *more)}
-    return {name: own[table] if own else defaults.get(name, False) for name, own in lists.items()}
-
-
-def _lookup_gradient(op: tf.Operation, *upstream: tf.Tensor) -> list[Any]:
-    count = len(op.outputs) // 2
-    inputs = {name: list(op.inputs[i * count : (i + 1) * count]) for i, name in enumerate(INPUTS)}
-    attributes = {name: op.get_attr(name) or [] for name in _ATTRIBUTES}
-    unwanted = _private_api.unwanted_inputs(op)
-    weighted = attributes["weighted"] or [False] * count
-    first_weights = INPUTS.index("weights") * count
-    wants_params = [i not in unwanted for i in range(count)]
-    wants_weights = [weighted[i] and first_weights + i not in unwanted for i in range(count)]
-
-    by_handle = inputs["params"][0].dtype == tf.resource
-    result = (ops.resource_embedding_bag_grad if by_handle else ops.embedding_bag_grad)(
-        **inputs,
-        **attributes,
-        grad=[tf.convert_to_tensor(gradient) for gradient in upstream[:count]],
-        argmax=list(op.outputs[count:]),
-        wants_params_grad=wants_params,
-        wants_weights_grad=wants_weights,
-    )
-
-    gradients: list[Any] = [None] * len(op.inputs)
-    for i, params in enumerate(inputs["params"]):
-        if wants_params[i]:
-            gradients[i] = result.params_grad[i]
-            if by_handle:
-                shape = _private_api.variable_shape(params)
-                gradients[i] = tf.IndexedSlices(gradients[i], result.rows[i], shape)
-        if wants_weights[i]:
-            gradients[first_weights + i] = result.weights_grad[i]
-    return gradients
-
-
-def _segment_gradient(op: tf.Operation, upstream: tf.Tensor, _: tf.Tensor) -> list[Any]:
-    """The gradient of an `EmbeddingBag` on the same entries, put into bags."""
-    data, indices, segment_ids, weights, num_segments = op.inputs
-    unwanted = _private_api.unwanted_inputs(op)
-    weighted = op.get_attr("weighted")
-    wants_data, wants_weights = 0 not in unwanted, weighted and 3 not in unwanted
-    ordering = order_segments(segment_ids, num_segments)
-    bags = from_ordering(ordering, indices, weights if weighted else None)
-    result = ops.embedding_bag_grad(
-        [data],
-        **lookup_arguments(bags, Pooling(tf.compat.as_str(op.get_attr("combiner")))),
-        grad=[tf.convert_to_tensor(upstream)],
-        argmax=[op.outputs[1]],
-        wants_params_grad=[wants_data],
-        wants_weights_grad=[wants_weights],
-    )
-    weights_gradient = None
-    if wants_weights:
-        weights_gradient = tf.scatter_nd(
-            ordering.order[:, None], result.weights_grad[0], tf.shape(weights, tf.int64)
-        )
-    return [result.params_grad[0] if wants_data else None, None, None, weights_gradient, None]
-
-
-def _reorder_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[Any]:
-    order = op.inputs[1]
-    return [tf.math.unsorted_segment_sum(upstream, order, tf.size(order)), None]
-
-
-tf.RegisterGradient("ReorderEntries")(_reorder_gradient)
-tf.RegisterGradient("EmbeddingBag")(_lookup_gradient)
-tf.RegisterGradient("ResourceEmbeddingBag")(_lookup_gradient)
-tf.RegisterGradient("SparseSegmentCombine")(_segment_gradient)
-tf.no_gradient("SegmentsToBags")
-tf.no_gradient("SparseToBags")

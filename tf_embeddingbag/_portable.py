@@ -10,10 +10,12 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from tf_embeddingbag import _marks, _private_api
 from tf_embeddingbag._bags import Bags, Ordering, with_dense_gradient
 from tf_embeddingbag._checks import Check, asserting, first_culprit, same_shape
 from tf_embeddingbag._inputs import Table, accumulator_dtype, shape_of
 from tf_embeddingbag._pooling import Pooling
+from tf_embeddingbag._scoped import Scoped
 
 
 class _DenseLayout:
@@ -68,6 +70,10 @@ _DIVISORS = {
     "sqrtn": (tf.square, tf.sqrt),
     "max": None,
 }
+
+
+# No gradient will be taken, so lookups make no provision for one.
+is_serving = Scoped(False)
 
 
 def pool(table: Table, bags: Bags, pooling: Pooling) -> tf.Tensor:
@@ -169,13 +175,30 @@ def _gather(table: Table, ids: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
         table = tf.concat([table, tf.zeros([1, *table.shape[1:]], table.dtype)], axis=0)
     if not isinstance(table, tf.Variable):
         table = with_dense_gradient(tf.cast(table, dtype))
-    # A row that the batch uses anyway: a lazy optimizer moves each row that a gradient names.
-    stand_in = tf.maximum(tf.reduce_max(_only(kept, ids)), 0)
-    rows = tf.cast(tf.gather(table, tf.where(kept, ids, stand_in)), dtype)
+    if isinstance(table, tf.Variable) and table.trainable and not is_serving.get():
+        rows = tf.cast(_gather_lazily(table, ids, kept), dtype)
+    else:
+        rows = tf.cast(tf.gather(table, _only(kept, ids)), dtype)
     if table.shape.rank == 2:
         return rows
     width = tf.reduce_prod(shape_of(table)[1:])
     return tf.reshape(rows, tf.concat([tf.shape(ids, tf.int64), [width]], axis=0))
+
+
+def _gather_lazily(table: tf.Variable, ids: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
+    """Its gradient names the kept rows alone: a lazy optimizer moves each row that is named."""
+    stand_in = tf.maximum(tf.reduce_max(tf.where(kept, ids, tf.constant(-1, ids.dtype))), -1)
+    ids = tf.where(kept, ids, stand_in)
+    if _private_api.is_tracing_for_xla():  # Which reads row 0 for -1, and writes none.
+        _marks.mark(table).was_read_under_xla = True
+        return tf.gather(table, ids)
+    size = tf.size(ids)
+    count = tf.where(stand_in < 0, 0, size)
+    rows = tf.gather(table, tf.reshape(ids, [-1])[:count])
+    rows = tf.math.unsorted_segment_sum(rows, tf.range(size)[:count], size)
+    rows = tf.reshape(rows, tf.concat([tf.shape(ids, tf.int64), shape_of(table)[1:]], axis=0))
+    rows.set_shape(ids.shape.concatenate(table.shape[1:]))
+    return rows
 
 
 def _divisors(

@@ -10,11 +10,15 @@ from tf_embeddingbag import _native, _portable, _private_api
 from tf_embeddingbag._backend import backend_for
 from tf_embeddingbag._bags import Bags
 from tf_embeddingbag._checks import asserting
+from tf_embeddingbag._gradients import if_rows_are_unchanged
 from tf_embeddingbag._inputs import Table, shape_of
 from tf_embeddingbag._library import ops
+from tf_embeddingbag._lookup_ops import INPUTS, TableCall
 from tf_embeddingbag._pooling import Pooling
 from tf_embeddingbag._quantized import LAYOUT_VERSION, RowLayout
 from tf_embeddingbag._sources import RowSource
+
+_WEIGHTS = INPUTS.index("weights")
 
 _private_api.register_read_only_resource_op("ResourceQuantizedEmbeddingBag")
 
@@ -73,38 +77,31 @@ def _gradient(op: tf.Operation, *upstream: tf.Tensor) -> list[Any]:
     unwanted = _private_api.unwanted_inputs(op)
     gradients: list[Any] = [None] * len(op.inputs)
     for table in range(count):
-        position = _native.INPUTS.index("weights") * count + table
-        if position not in unwanted and _native.attributes_of_table(op, table)["weighted"]:
-            gradients[position] = _weights_gradient(op, table, upstream[table])
+        call, position = TableCall.of(op, table, "bits", "width"), _WEIGHTS * count + table
+        if position not in unwanted and call.attributes["weighted"]:
+            gradient = _weights_gradient(call, upstream[table])
+            _, gradients[position] = if_rows_are_unchanged(
+                call, op.outputs[table], functools.partial(_pool_again, call), None, gradient
+            )
     return gradients
 
 
-def _weights_gradient(op: tf.Operation, table: int, upstream: tf.Tensor) -> tf.Tensor:
-    packed, ids, row_splits, weights, max_norm = op.inputs[table :: len(op.outputs)]
-    own = _native.attributes_of_table(op, table, "bits", "width")
-    if packed.dtype == tf.resource:
-        shape = tf.raw_ops.VariableShape(input=packed, out_type=tf.int64)
-    else:
-        shape = tf.shape(packed, tf.int64)
+def _pool_again(call: TableCall) -> tf.Tensor:
+    layout = {name: [call.attributes[name]] for name in ("bits", "width")}
+    arguments = call.arguments() | layout
+    return ops.resource_quantized_embedding_bag(layout_version=LAYOUT_VERSION, **arguments)[0]
 
-    def gather(rows: tf.Tensor) -> tf.Tensor:
-        if packed.dtype == tf.resource:
-            return tf.raw_ops.ResourceGather(resource=packed, indices=rows, dtype=tf.int8)
-        return tf.gather(packed, rows)
 
-    pooling = Pooling(
-        tf.compat.as_str(own["combiner"]),
-        own["padding_index"] if own["padded"] else None,
-        tf.cast(max_norm, tf.float32),
-        out_of_range="skip",  # The forward pass has raised any error.
-    )
+def _weights_gradient(call: TableCall, upstream: tf.Tensor) -> tf.Tensor:
+    gather = functools.partial(call.gather, dtype=tf.int8)
+    layout = RowLayout(call.attributes["bits"], call.attributes["width"])
     with tf.GradientTape() as tape:
-        tape.watch(weights)
-        bags = Bags(ids, row_splits if own["ragged"] else None, weights)
-        layout = RowLayout(own["bits"], own["width"])
-        pooled = _pool_portably(gather, shape[0], layout, bags, pooling)
-    return tape.gradient(pooled, weights, tf.convert_to_tensor(upstream))
+        tape.watch(call.weights)
+        bags, pooling = call.bags(), call.pooling(tf.float32)
+        pooled = _pool_portably(gather, call.shape()[0], layout, bags, pooling)
+    return tape.gradient(pooled, call.weights, tf.convert_to_tensor(upstream))
 
 
 tf.RegisterGradient("QuantizedEmbeddingBag")(_gradient)
 tf.RegisterGradient("ResourceQuantizedEmbeddingBag")(_gradient)
+_private_api.register_forward_mode("ResourceQuantizedEmbeddingBag", twin="QuantizedEmbeddingBag")

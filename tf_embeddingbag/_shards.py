@@ -1,6 +1,5 @@
 """Lookups in a table that is cut into ranges of rows. Only the batch's distinct rows travel."""
 
-import dataclasses
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +8,7 @@ import tensorflow as tf
 
 from tf_embeddingbag import _portable, _private_api
 from tf_embeddingbag._backend import backend_for, needs_portable
-from tf_embeddingbag._bags import Bags
+from tf_embeddingbag._bags import Bags, renumbered
 from tf_embeddingbag._checks import asserting
 from tf_embeddingbag._inputs import Table, as_table
 from tf_embeddingbag._library import ops
@@ -76,11 +75,6 @@ def pool(shards: Sequence[Table], bags: Bags, pooling: Pooling) -> tf.Tensor:
 def positions_or_padding(kept: tf.Tensor) -> tf.Tensor:
     """The `numbers` for a matrix that has a row for each position."""
     return tf.where(kept, tf.reshape(tf.range(tf.size(kept)), tf.shape(kept)), -1)
-
-
-def renumbered(bags: Bags, pooling: Pooling, numbers: tf.Tensor) -> tuple[Bags, Pooling]:
-    """The same lookup in a matrix of its distinct rows, given the `numbers` of UniqueKeys."""
-    return dataclasses.replace(bags, ids=numbers), dataclasses.replace(pooling, padding_index=-1)
 
 
 def _is_matrix(value: Any) -> bool:

@@ -6,12 +6,14 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf_embeddingbag import _private_api
+
 
 def input_signature_of(model: Any) -> tuple[list[Any], list[str]]:
     """The specs for the one argument of a model that was built on inputs, and their names."""
     if not getattr(model, "inputs", None):
         raise ValueError(
-            f"{model.name} was not built on a keras.Input, so pass input_signature: a list with "
+            "The model was not built on a keras.Input, so pass input_signature: a list with "
             "the specs for each argument that it is called with."
         )
     inputs = model.inputs[0] if isinstance(model, keras.Sequential) else model.input
@@ -19,9 +21,12 @@ def input_signature_of(model: Any) -> tuple[list[Any], list[str]]:
 
 
 def names_in(structure: Any, fallback: str) -> list[str]:
-    """For each leaf its keys in dicts, or else the name of its input or spec, or else its place."""
+    """For each leaf its keys in dicts, or else the name of its input or spec, or else its place.
+
+    They are in the order of `tf.nest`, which sorts an `OrderedDict` where `keras.tree` does not.
+    """
     names = []
-    for i, (path, leaf) in enumerate(keras.tree.flatten_with_path(structure)):
+    for i, (path, leaf) in enumerate(_private_api.flatten_with_tuple_paths(structure)):
         if any(isinstance(step, str) for step in path):
             first = next(k for k, step in enumerate(path) if isinstance(step, str))
             names.append("_".join(map(str, path[first:])))

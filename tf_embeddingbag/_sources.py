@@ -5,11 +5,22 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_embeddingbag import _native, _shards
+from tf_embeddingbag import _marks, _native, _shards
 from tf_embeddingbag._backend import Backend, backend_for
 from tf_embeddingbag._bags import Bags, to_bags
-from tf_embeddingbag._inputs import AnyTensor, Table, as_ids, as_weights, autocast_like
+from tf_embeddingbag._inputs import (
+    AnyTensor,
+    Table,
+    as_ids,
+    as_weights,
+    autocast_like,
+    refuse_padded,
+)
 from tf_embeddingbag._pooling import Pooling
+from tf_embeddingbag._scoped import Scoped
+
+# A frozen layer is reading a table that others train.
+is_read_only = Scoped(False)
 
 
 class RowSource:
@@ -25,6 +36,7 @@ class RowSource:
     def prepare(self, indices: Any, weights: Any, *options: Any) -> tuple[Bags, Pooling]:
         """Checks the arguments of `embedding_bag`. The options are those of `Pooling.of`."""
         pooling = Pooling.of(*options)
+        refuse_padded(indices, pooling.padding_index)
         return to_bags(self.as_ids(indices), as_weights(weights, self), self.backend), pooling
 
     def pool(self, bags: Bags, pooling: Pooling) -> tf.Tensor:
@@ -53,6 +65,11 @@ class FixedRows(RowSource):
     """A tensor or a variable, whole or in shards."""
 
     def __init__(self, params: Any, shards: list[Table]) -> None:
+        for shard in shards:
+            if isinstance(shard, tf.Variable):
+                _marks.mark(shard)
+        if is_read_only.get():
+            shards = [tf.stop_gradient(shard) for shard in shards]
         self._params, self._shards = params, shards
         self.dtype = shards[0].dtype
         self.backend = backend_for(shards[0])

@@ -1,7 +1,5 @@
 """The variable that stands for a dynamic table in Keras."""
 
-import warnings
-import weakref
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
@@ -9,54 +7,84 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_embeddingbag import _private_api
+from tf_embeddingbag import _distribute, _private_api
+from tf_embeddingbag.dynamic._options import Options
 from tf_embeddingbag.dynamic._storage import Storage
+
+DENSE_GRADIENT = (
+    "The gradient of a dynamic table cannot be made dense, which would lose its keys. tf.add_n, "
+    "other arithmetic and regularizers do that, and so does a lookup inside tf.while_loop, "
+    "tf.map_fn, tf.recompute_grad or keras.remat, or inside a tf.function under a persistent tape. "
+    "Look the keys up outside those. To add gradients, give the optimizer a pair for each."
+)
 
 
 class Anchor(keras.Variable):
-    """Has no rows. Its gradient is `tf.IndexedSlices` with the table's keys for indices."""
+    """Has no rows. Its gradient is `tf.IndexedSlices` with the table's keys for indices.
 
-    def __init__(self, storage: Storage, trainable: bool) -> None:
+    It carries the table: whatever saves, copies or assigns this variable does so to the table.
+    """
+
+    def __init__(self, storage: Storage) -> None:
         self.storage = storage
         shape, dtype = (0, storage.options.dim), storage.options.dtype.name
-        super().__init__("zeros", shape, dtype, trainable, autocast=False, name="embeddings")
+        with tf.init_scope(), _distribute.on_next_server():
+            super().__init__("zeros", shape, dtype, autocast=False, name="embeddings")
 
     def _initialize(self, value: Any) -> None:
         # A tape's `watched_variables` are bare, so the bare variable must lead here, or refuse.
-        with tf.variable_creator_scope(lambda make, **kw: make(**{**kw, "constraint": _refuse})):
+        with tf.variable_creator_scope(
+            lambda make, **options: make(**options | {"constraint": refuse_optimizer})
+        ):
             super()._initialize(value)
-        self._value._dynamic_anchor = weakref.ref(self)
-
-    @property
-    def overwrite_with_gradient(self) -> bool:
-        """A Keras optimizer asks this before it changes anything."""
-        _check_calling_optimizer()
-        return False
+        self._value._dynamic_anchor = self
+        self._value._track_trackable(self.storage, "storage")
 
     @property
     def constraint(self) -> None:
-        """And one of TensorFlow 1 asks this."""
-        _check_calling_optimizer()
+        """An optimizer of TensorFlow 1 asks this before it changes anything."""
+        if _private_api.is_within(tf.compat.v1.train.Optimizer.apply_gradients):
+            refuse_optimizer()
 
     def numpy(self) -> "Snapshot":
         """For `get_weights`, which takes nothing else from a layer."""
         empty = np.zeros(self.shape, self.value.dtype.as_numpy_dtype)
         return _snapshot(empty, [part.numpy() for part in self.storage.save()])
 
-    def assign(self, value: Any) -> Any:
-        if (parts := getattr(value, "parts", None)) is not None:
-            self.storage.restore(parts)
-        else:
-            warnings.warn(
-                f"The dynamic table {self.path} is unchanged: the array that was assigned to it "
-                "does not carry a table. One from get_weights() does, until it is converted or "
-                "computed with.",
-                stacklevel=2,
+    def check_assignable(self, value: Any) -> None:
+        if not isinstance(anchor_or_same(value), Anchor) and getattr(value, "parts", None) is None:
+            raise ValueError(
+                f"The dynamic table {self.path} can only be assigned another table's weight, or an "
+                "array from get_weights(), which stops carrying the table once it is converted or "
+                "computed with. To compute with rows, use the table's export() and upsert()."
             )
+
+    def assign(self, value: Any) -> Any:
+        self.check_assignable(value)
+        if not isinstance(source := anchor_or_same(value), Anchor):
+            self.storage.load(value.parts.__getitem__)
+        elif source is not self:
+            self.storage.restore(source.storage.save())
         return value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For copies too, which get a table of their own."""
+        return _anchor, (self.storage.options.config(), self.numpy(), self.path, self.trainable)
+
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        return {"storage": self.storage}
 
     def _restore_from_tensors(self, restored_tensors: Any) -> None:
         """In a checkpoint the storage restores itself."""
+
+
+def _anchor(options: dict[str, Any], contents: "Snapshot", path: str, trainable: bool) -> Anchor:
+    """Users' pickles name this function, and `_snapshot`."""
+    initializer = keras.initializers.get(options["initializer"])
+    anchor = Anchor(Storage(Options.of(**options | {"initializer": initializer}), None, path))
+    anchor.assign(contents)
+    anchor._path, anchor.trainable = path, trainable
+    return anchor
 
 
 class Snapshot(np.ndarray[Any, Any]):
@@ -84,8 +112,7 @@ def _snapshot(empty: Any, parts: list[bytes] | None) -> Snapshot:
 
 
 def anchor_or_same(variable: Any) -> Any:
-    reference = getattr(variable, "_dynamic_anchor", None)
-    return variable if reference is None else reference()
+    return getattr(_private_api.with_all_replicas(variable), "_dynamic_anchor", variable)
 
 
 def without_repeats(pairs: Iterable[Any]) -> list[Any]:
@@ -94,18 +121,25 @@ def without_repeats(pairs: Iterable[Any]) -> list[Any]:
     for i, (gradient, variable) in enumerate(pairs):
         anchor = anchor_or_same(variable)
         is_sparse = isinstance(anchor, Anchor) and isinstance(gradient, tf.IndexedSlices)
-        kept[(id(anchor), id(gradient.values)) if is_sparse else i] = (gradient, variable)
+        kept[(id(anchor), id(gradient)) if is_sparse else i] = (gradient, variable)
     return list(kept.values())
 
 
-def _check_calling_optimizer() -> None:
-    caller = _private_api.calling_instance((keras.Optimizer, tf.compat.v1.train.Optimizer))
-    if caller is not None and not getattr(caller, "trains_dynamic_tables", False):
-        _refuse()
-
-
-def _refuse(*_: Any) -> NoReturn:
+def refuse_optimizer(*_: Any) -> NoReturn:
     raise TypeError(
         "A stock optimizer cannot train a dynamic table. Use one of tf_embeddingbag.optimizers, or "
         "convert this one with tf_embeddingbag.optimizers.from_keras(optimizer)."
     )
+
+
+def refuse_if_loaded(variable: Any) -> None:
+    """`tf.saved_model.load` makes a plain variable of an anchor."""
+    bare: Any = variable
+    if isinstance(variable, keras.Variable):
+        bare = _private_api.bare_variable(variable)
+    if _private_api.was_loaded(bare) and bare.shape[:1] == [0] and "embeddings" in bare.name:
+        raise TypeError(
+            f"{bare.name} stands for a dynamic table of a SavedModel, which cannot be trained. To "
+            "train the table, load the model from a .keras file or a checkpoint. To train the "
+            "rest, leave this weight out, or set its `trainable` to False."
+        )

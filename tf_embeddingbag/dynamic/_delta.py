@@ -3,16 +3,16 @@
 import dataclasses
 import os
 import secrets
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tf_embeddingbag import _files
 from tf_embeddingbag._library import ops
-from tf_embeddingbag.dynamic._storage import Storage
+from tf_embeddingbag.dynamic._storage import NO_STAMP, UNRECORDED, Storage
 
-_VERSION = 1
+_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Delta:
         seed: That of the table's first values.
         stamp: Names this delta.
         follows: The stamp of the one before, or None if this one holds the whole table.
+        version: Of its format.
     """
 
     keys: tf.Tensor
@@ -36,21 +37,29 @@ class Delta:
     seed: int
     stamp: int
     follows: int | None
+    version: int = _VERSION
 
 
-def take(storage: Storage, full: bool) -> Delta:
+def export(storage: Storage, path: str | os.PathLike[str] | None, full: bool) -> Delta:
     _check_eager("export_delta")
-    follows = None if full else storage.exported_delta
-    storage.exported_delta = None  # Until all shards have answered.
+    last = storage.stamps().exported
+    storage.set_stamps(exported=NO_STAMP)  # If this fails, the next delta makes up for it.
+    delta = _take(storage, None if full or last == NO_STAMP else last)
+    if path is not None:
+        _write(delta, path)
+    storage.set_stamps(exported=delta.stamp)
+    return delta
+
+
+def _take(storage: Storage, follows: int | None) -> Delta:
     shares = [
         ops.dynamic_table_take_changes(handle, T=storage.options.dtype, full=follows is None)
         for handle in storage.handles
     ]
     if follows is not None and any(share.is_full for share in shares):
-        return take(storage, full=True)
+        return _take(storage, None)
     keys, values, removed = (tf.concat([share[i] for share in shares], axis=0) for i in range(3))
-    storage.exported_delta = stamp = secrets.randbits(63)
-    key_dtype = storage.options.key_dtype.name
+    key_dtype, stamp = storage.options.key_dtype.name, secrets.randbits(63)
     return Delta(keys, values, removed, key_dtype, int(storage.seed()), stamp, follows)
 
 
@@ -61,36 +70,33 @@ def apply(storage: Storage, delta: Delta) -> None:
     wanted = f"{options.key_dtype.name} keys and rows of {options.dim} {options.dtype.name}"
     if found != wanted:
         raise ValueError(f"The delta has {found}, but the table has {wanted}.")
-    if (
-        None not in (delta.follows, storage.applied_delta)
-        and delta.follows != storage.applied_delta
-    ):
+    stamps = storage.stamps()
+    # Version 1 of a saved table does not say which delta comes next, and only one of its time can.
+    is_unknowable = stamps.applied == UNRECORDED and delta.version == 1
+    if delta.follows not in (None, *stamps) and not is_unknowable:
         raise ValueError(
-            "The delta does not follow the last one that this table took: one was missed, repeated "
-            "or is from another table. Apply them in order, or one from export_delta(full=True)."
+            "The delta does not follow the last one that this table holds: one was missed, "
+            "repeated or is from another table. Apply them in order, starting with the first or "
+            "with one from export_delta(full=True)."
         )
     storage.edit(delta.keys, delta.values, delta.removed_keys, delta.follows is None, delta.seed)
-    storage.applied_delta = delta.stamp
+    storage.set_stamps(applied=delta.stamp)
+    if delta.follows == stamps.exported:  # This is a restored copy of the table that gave it.
+        storage.set_stamps(exported=NO_STAMP)
 
 
-def write(delta: Delta, path: str | os.PathLike[str]) -> None:
-    """Readers of `path` see the old file or the new one, never a part."""
-    partial = Path(f"{os.fspath(path)}.partial")
-    try:
-        with partial.open("wb") as file:
-            np.savez(
-                file,
-                version=_VERSION,
-                keys=delta.keys.numpy(),
-                # As bytes, because NumPy's files have no bfloat16.
-                values=np.asarray(delta.values).view(np.uint8),
-                removed_keys=delta.removed_keys.numpy(),
-                dtypes=[delta.key_dtype, delta.values.dtype.name],
-                numbers=[delta.seed, delta.stamp, -1 if delta.follows is None else delta.follows],
-            )
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+def _write(delta: Delta, path: str | os.PathLike[str]) -> None:
+    with _files.replacing_file(path) as partial, partial.open("wb") as file:
+        np.savez(
+            file,
+            version=delta.version,
+            keys=delta.keys.numpy(),
+            # As bytes, because NumPy's files have no bfloat16.
+            values=np.asarray(delta.values).view(np.uint8),
+            removed_keys=delta.removed_keys.numpy(),
+            dtypes=[delta.key_dtype, delta.values.dtype.name],
+            numbers=[delta.seed, delta.stamp, -1 if delta.follows is None else delta.follows],
+        )
 
 
 def read(path: str | os.PathLike[str]) -> Delta:
@@ -104,15 +110,16 @@ def read(path: str | os.PathLike[str]) -> Delta:
 def _parse(archive: Any) -> Delta:
     if damaged := archive.zip.testzip():
         raise ValueError(f"The checksum of {damaged} does not match.")
-    if archive["version"] != _VERSION:
-        raise ValueError(f"Its version, {archive['version']}, needs a later tf_embeddingbag.")
+    if (version := archive["version"].item()) not in range(1, _VERSION + 1):
+        raise ValueError(f"Its version, {version}, needs a later tf_embeddingbag.")
     key_dtype, dtype = archive["dtypes"].tolist()
     seed, stamp, follows = archive["numbers"].tolist()
     keys, removed = (tf.constant(archive[name], tf.int64) for name in ("keys", "removed_keys"))
     values = tf.constant(archive["values"].view(tf.as_dtype(dtype).as_numpy_dtype))
     if values.shape[:-1] != keys.shape or (keys.shape.rank, removed.shape.rank) != (1, 1):
         raise ValueError("Its keys and values do not match.")
-    return Delta(keys, values, removed, key_dtype, seed, stamp, None if follows < 0 else follows)
+    follows = None if follows < 0 else follows
+    return Delta(keys, values, removed, key_dtype, seed, stamp, follows, version)
 
 
 def _check_eager(method: str) -> None:

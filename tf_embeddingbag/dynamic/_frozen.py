@@ -1,13 +1,14 @@
 """A copy of a dynamic table in plain variables, which stock ops can search."""
 
 import contextlib
-import contextvars
 from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
 
+from tf_embeddingbag._inputs import empty_variable
 from tf_embeddingbag._private_api import ResourceVariable
+from tf_embeddingbag._scoped import Scoped
 from tf_embeddingbag.dynamic._first_values import first_values
 from tf_embeddingbag.dynamic._storage import Storage
 
@@ -54,19 +55,25 @@ class Frozen:
         rows = first_values(self._options, self._seed, unseen)
         return tf.gather(rows, tf.cumsum(tf.cast(is_unseen, tf.int32)))
 
+    def release(self) -> None:
+        """A function that has been traced may keep the variables, but not their memory."""
+        for variable in (self._keys, self._values):
+            empty_variable(variable.handle, variable.dtype)
 
-_copies: contextvars.ContextVar[dict[Storage, Frozen] | None]
-_copies = contextvars.ContextVar("frozen", default=None)
+
+_copies = Scoped[dict[Storage, Frozen] | None](None)
 
 
 @contextlib.contextmanager
 def freezing() -> Iterator[None]:
     """In this scope and thread, lookups read a copy of each table. The copies last as long."""
-    token = _copies.set({})
+    copies: dict[Storage, Frozen] = {}
     try:
-        yield
+        with _copies.set_to(copies):
+            yield
     finally:
-        _copies.reset(token)
+        for frozen in copies.values():
+            frozen.release()
 
 
 def copy_of(storage: Storage) -> Frozen | None:

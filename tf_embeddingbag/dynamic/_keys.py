@@ -12,6 +12,7 @@ from tf_embeddingbag._inputs import (
     check_id_dtype,
     map_values,
     require_dense,
+    without_stand_ins,
 )
 
 
@@ -26,7 +27,7 @@ def check_key_dtype(dtype: tf.DType, key_dtype: tf.DType) -> None:
 
 
 def as_keys(value: Any, key_dtype: tf.DType) -> AnyTensor:
-    keys = as_any_tensor(value, tf.int64)
+    keys = without_stand_ins(as_any_tensor(value, tf.int64))
     check_key_dtype(keys.dtype, key_dtype)
     convert: Callable[[tf.Tensor], tf.Tensor] = _widen
     if keys.dtype == tf.string:

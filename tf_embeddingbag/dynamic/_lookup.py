@@ -1,25 +1,27 @@
 """Reads a dynamic table's rows, with a gradient that goes to an anchor."""
 
 import contextlib
-import math
+import functools
 from typing import Any
 
 import tensorflow as tf
 
-from tf_embeddingbag import _distribute, _native, _portable, _private_api, _shards
+from tf_embeddingbag import _distribute, _native, _portable, _private_api, _rereading, _shards
 from tf_embeddingbag._backend import Backend, portable_is_requested
-from tf_embeddingbag._bags import Bags, keep_only, to_bags, with_dense_gradient
+from tf_embeddingbag._bags import Bags, keep_only, renumbered, to_bags, with_dense_gradient
 from tf_embeddingbag._checks import asserting
-from tf_embeddingbag._inputs import AnyTensor, as_any_tensor, as_weights, map_values
+from tf_embeddingbag._gradients import if_rows_are_unchanged
+from tf_embeddingbag._inputs import AnyTensor, as_any_tensor, as_weights, map_values, refuse_padded
 from tf_embeddingbag._library import ops
+from tf_embeddingbag._lookup_ops import TableCall
 from tf_embeddingbag._pooling import Pooling
 from tf_embeddingbag._sources import RowSource
 from tf_embeddingbag.dynamic import _frozen
 from tf_embeddingbag.dynamic._keys import as_keys
 from tf_embeddingbag.dynamic._storage import Storage
 
-for _name in ("DynamicEmbeddingBag", "DynamicTableLookup", "DynamicTableSize"):
-    _private_api.register_read_only_resource_op(_name)
+for _name in ("EmbeddingBag", "TableExport", "TableLookup", "TableSeed", "TableSize"):
+    _private_api.register_read_only_resource_op(f"Dynamic{_name}")
 
 
 class KeyedRows(RowSource):
@@ -37,6 +39,7 @@ class KeyedRows(RowSource):
 
     def prepare(self, indices: Any, weights: Any, *options: Any) -> tuple[Bags, Pooling]:
         pooling, string_padding = keyed_pooling(*options)
+        refuse_padded(indices, pooling.padding_index if string_padding is None else string_padding)
         return self.to_bags(indices, weights, string_padding), pooling
 
     def to_bags(
@@ -97,9 +100,11 @@ def pool(storage: Storage, anchor: Any, bags: Bags, pooling: Pooling) -> tf.Tens
         rows, _ = frozen.gather(tf.reshape(bags.ids, [-1]))
         kept = tf.not_equal(bags.ids, padding or 0) | (padding is None)
         numbers = _shards.positions_or_padding(kept)
-        return _portable.pool(rows, *_shards.renumbered(bags, pooling, numbers))
+        return _portable.pool(rows, *renumbered(bags, pooling, numbers))
     anchor = _read(storage, anchor)
-    if len(storage.shards) == 1:
+    # Forward mode takes no op with a table's handle and a tangent.
+    is_copied = _rereading.needs_a_copy(bags, pooling) or _private_api.has_tangent(bags.weights)
+    if len(storage.shards) == 1 and not is_copied:
         with asserting(bags.checks):
             return ops.dynamic_embedding_bag(
                 storage.handles,
@@ -109,7 +114,7 @@ def pool(storage: Storage, anchor: Any, bags: Bags, pooling: Pooling) -> tf.Tens
             ).output[0]
     unique = ops.unique_keys(bags.ids, len(storage.shards), padding is not None, padding or 0)
     rows, _ = _gather_unique(storage, anchor, unique)
-    return _native.pool(rows, *_shards.renumbered(bags, pooling, unique.numbers))
+    return _native.pool(rows, *renumbered(bags, pooling, unique.numbers))
 
 
 def _read(storage: Storage, anchor: Any) -> tf.Tensor:
@@ -121,7 +126,12 @@ def _read(storage: Storage, anchor: Any) -> tf.Tensor:
         )
     if anchor is None:
         return tf.zeros([0, storage.options.dim], storage.options.dtype)
-    return tf.convert_to_tensor(anchor)
+    if _private_api.has_tangent(value := tf.convert_to_tensor(anchor)):
+        raise ValueError(
+            "Forward mode needs a tangent for each row, and a dynamic table's weight has no rows. "
+            "Leave it out of the primals, or make the result of the lookup a primal."
+        )
+    return value
 
 
 def _gather_unique(storage: Storage, anchor: tf.Tensor, unique: Any) -> tuple[tf.Tensor, tf.Tensor]:
@@ -169,20 +179,21 @@ def _bag_gradient(op: tf.Operation, *upstream: tf.Tensor) -> list[Any]:
     unwanted = _private_api.unwanted_inputs(op)
     gradients: list[Any] = [None] * len(op.inputs)
     for i in range(count):
-        handle, keys, row_splits, weights, max_norm, anchor = op.inputs[i::count]
-        setting = _native.attributes_of_table(op, i, "counts_occurrences")
+        call, anchor = TableCall.of(op, i, "counts_occurrences"), op.inputs[5 * count + i]
+        handle, setting = call.params, call.attributes
         wants_weights = setting["weighted"] and 3 * count + i not in unwanted
         wants_table = 5 * count + i not in unwanted
         unique = ops.unique_keys(
-            tf.cast(keys, tf.int64), 1, setting["padded"], setting["padding_index"]
+            tf.cast(call.indices, tf.int64), 1, setting["padded"], setting["padding_index"]
         )
-        if wants_weights or tf.get_static_value(max_norm) != math.inf:
+        # A second derivative finds the winners of "max" anew.
+        if wants_weights or _rereading.clips(call.max_norm) or setting["combiner"] == b"max":
             rows = ops.dynamic_table_lookup(handle, unique.unique_keys, anchor, []).values
         else:  # Only their number matters.
             shape = [tf.size(unique.unique_keys), anchor.shape[1]]
             rows = tf.raw_ops.Empty(shape=shape, dtype=anchor.dtype)
         result = ops.embedding_bag_grad(
-            *([rows], [unique.numbers], [row_splits], [weights], [max_norm]),
+            *([rows], [unique.numbers], [call.row_splits], [call.weights], [call.max_norm]),
             grad=[tf.convert_to_tensor(upstream[i])],
             argmax=[op.outputs[count + i]],
             **{name: [setting[name]] for name in ("combiner", "ragged", "weighted")},
@@ -191,14 +202,23 @@ def _bag_gradient(op: tf.Operation, *upstream: tf.Tensor) -> list[Any]:
             wants_params_grad=[wants_table],
             wants_weights_grad=[wants_weights],
         )
-        if wants_weights:
-            gradients[3 * count + i] = result.weights_grad[0]
+        of_rows, gradients[3 * count + i] = if_rows_are_unchanged(
+            call,
+            op.outputs[i],
+            functools.partial(_pool_again, call, anchor),
+            result.params_grad[0] if wants_table else None,
+            result.weights_grad[0] if wants_weights else None,
+        )
         if wants_table:
             occurrences = unique.occurrences if setting["counts_occurrences"] else None
             gradients[5 * count + i] = _anchor_gradient(
-                handle, unique.unique_keys, result.params_grad[0], occurrences
+                handle, unique.unique_keys, of_rows, occurrences
             )
     return gradients
+
+
+def _pool_again(call: TableCall, anchor: tf.Tensor) -> tf.Tensor:
+    return ops.dynamic_embedding_bag(anchor=[anchor], **call.arguments()).output[0]
 
 
 for _name in ("UniqueKeys", "DynamicTableSize", "DynamicTableExport", "DynamicTableEdit"):

@@ -3,18 +3,30 @@
 import copy
 import functools
 import uuid
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+import keras
 import tensorflow as tf
-from keras.export import ExportArchive
 
 from tf_embeddingbag import _distribute, _private_api
 from tf_embeddingbag._library import ops
 from tf_embeddingbag.dynamic._options import PARTS, Options, parts_of
 from tf_embeddingbag.dynamic._shard import Shard
 
+_WRITE_OUT = type(keras.export.ExportArchive()).write_out
+
 PART_NAMES = [f"part_{part}" for part in range(PARTS)]
+
+
+class Stamps(NamedTuple):
+    """Of the last delta that a table took, and the last that it gave. As in dynamic/table.h."""
+
+    applied: int
+    exported: int
+
+
+NO_STAMP, UNRECORDED = -1, -2
 
 
 class Storage(_private_api.Trackable):
@@ -36,9 +48,6 @@ class Storage(_private_api.Trackable):
                 )
                 for i, device in enumerate(devices)
             ]
-        # The stamps of the last deltas, while the contents still follow from them.
-        self.exported_delta: int | None = None
-        self.applied_delta: int | None = None
 
     @property
     def handles(self) -> list[tf.Tensor]:
@@ -50,6 +59,17 @@ class Storage(_private_api.Trackable):
     def seed(self) -> tf.Tensor:
         """That of the first values. Loading may have replaced the one in `options`."""
         return ops.dynamic_table_seed(self.handles[0])
+
+    def stamps(self) -> Stamps:
+        """Those on which all shards agree."""
+        each = [ops.dynamic_table_stamps(handle, []).numpy().tolist() for handle in self.handles]
+        columns = zip(*each, strict=True)
+        return Stamps(*(own[0] if len(set(own)) == 1 else NO_STAMP for own in columns))
+
+    def set_stamps(self, **changes: int) -> None:
+        stamps = list(self.stamps()._replace(**changes))
+        for handle in self.handles:
+            ops.dynamic_table_stamps(handle, stamps)
 
     def export(self, with_values: bool = True) -> list[tf.Tensor]:
         """Keys, values and scores for eviction."""
@@ -81,6 +101,10 @@ class Storage(_private_api.Trackable):
         ]
         return tf.group(edits)
 
+    def evict(self, keys: tf.Tensor) -> None:
+        for share in zip(self.handles, *self._deal(keys), strict=True):
+            ops.dynamic_table_evict(*share)
+
     def save(self) -> list[tf.Tensor]:
         """Everything, as a string for each part."""
         return [part for shard in range(len(self.shards)) for part in self._save_shard(shard)]
@@ -95,9 +119,20 @@ class Storage(_private_api.Trackable):
             first = ops.dynamic_table_restore(*pairs[0])
         with tf.control_dependencies([first]):
             others = [ops.dynamic_table_restore(*pair) for pair in pairs[1:]]
-        if tf.executing_eagerly():
-            self.applied_delta = None
         return tf.group([first, *others])
+
+    def load(self, read_part: Callable[[int], Any]) -> None:
+        """As `restore`, eagerly, with only one part in memory at a time."""
+        handles = self.handles
+        try:
+            for shard, handle in enumerate(handles):
+                for part in parts_of(shard, len(handles)):
+                    ops.dynamic_table_stage(handle, tf.constant(read_part(part)))
+            for handle in handles:
+                ops.dynamic_table_commit(handle)
+        finally:
+            for handle in handles:
+                ops.dynamic_table_commit(handle, discard=True)
 
     def _deal(self, keys: tf.Tensor, *others: tf.Tensor) -> list[list[tf.Tensor]]:
         """Cuts each tensor into a share for each shard, keeping its order."""
@@ -118,7 +153,7 @@ class Storage(_private_api.Trackable):
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
         # A checkpoint does not depend on the number of shards. Keras 3.12's export seeks its
         # resources among the children for a checkpoint.
-        if save_type == "checkpoint" and not _private_api.calling_instance(ExportArchive):
+        if save_type == "checkpoint" and not _private_api.is_within(_WRITE_OUT):
             return {}
         return {f"shard_{i}": shard for i, shard in enumerate(self.shards)}
 
@@ -145,6 +180,23 @@ class Storage(_private_api.Trackable):
 
     def _restore_from_tensors(self, tensors: dict[str, tf.Tensor]) -> tf.Operation | None:
         return self.restore([tensors[name] for name in PART_NAMES])
+
+    def _copy_trackable_to_cpu(self, object_map: Any) -> None:
+        if self not in object_map:
+            object_map[self] = _SavedParts()
+        for variable, part in zip(object_map[self].parts, self.save(), strict=True):
+            variable.assign(part)
+
+
+class _SavedParts(_private_api.Trackable):
+    """What an asynchronous checkpoint writes while training goes on."""
+
+    def __init__(self) -> None:
+        with tf.device("CPU:0"):
+            self.parts = [_private_api.ResourceVariable(b"", trainable=False) for _ in PART_NAMES]
+
+    def _serialize_to_tensors(self) -> dict[str, Any]:
+        return dict(zip(PART_NAMES, map(tf.convert_to_tensor, self.parts), strict=True))
 
 
 def lowest_keys(keys: tf.Tensor, scores: tf.Tensor, keeping: int) -> tf.Tensor:

@@ -10,18 +10,20 @@ import tensorflow as tf
 
 from tf_embeddingbag import _distribute, _private_api
 from tf_embeddingbag._arguments import integer
+from tf_embeddingbag._inputs import refuse_keras_2
 from tf_embeddingbag._library import release_free_memory
-from tf_embeddingbag._sources import RowOwner
+from tf_embeddingbag._sharing import SharingLayer
+from tf_embeddingbag._sources import RowOwner, is_read_only
 from tf_embeddingbag.dynamic import _delta, _editing, _lookup
 from tf_embeddingbag.dynamic._anchor import Anchor
 from tf_embeddingbag.dynamic._delta import Delta
-from tf_embeddingbag.dynamic._keys import as_dense_keys
+from tf_embeddingbag.dynamic._keys import as_dense_keys, check_key_dtype
 from tf_embeddingbag.dynamic._options import Options
 from tf_embeddingbag.dynamic._storage import PART_NAMES, Storage, lowest_keys
 
 
 @keras.saving.register_keras_serializable(package="tf_embeddingbag")
-class DynamicTable(keras.layers.Layer, RowOwner):
+class DynamicTable(SharingLayer, RowOwner):
     """A table of embeddings for arbitrary keys, which grows as they are trained.
 
     It is a layer, so that a model which holds it trains and saves it.
@@ -71,8 +73,9 @@ class DynamicTable(keras.layers.Layer, RowOwner):
         self.key_dtype = options.key_dtype.name
         self.storage = Storage(options, devices, self.name)  # Checkpoints hold this name.
         self._has_chosen_devices = devices is not None
-        with tf.init_scope(), keras.name_scope(self.name), _distribute.on_next_server():
-            self.anchor = Anchor(self.storage, trainable)
+        with keras.name_scope(self.name):
+            self.anchor = Anchor(self.storage)
+        self._update_weights()
         self.built = True
 
     def lookup(self, keys: Any, return_exists: bool = False) -> Any:
@@ -81,7 +84,7 @@ class DynamicTable(keras.layers.Layer, RowOwner):
         It is differentiable, and inserts nothing.
         """
         keys = as_dense_keys(keys, self.storage.options.key_dtype)
-        values, exists = _lookup.gather(self.storage, self.anchor, keys)
+        values, exists = _lookup.gather(self.storage, self._anchor_to_train(), keys)
         return (values, exists) if return_exists else values
 
     def upsert(self, keys: Any, values: Any) -> None:
@@ -95,13 +98,11 @@ class DynamicTable(keras.layers.Layer, RowOwner):
     def shrink(self, size: int) -> None:
         """Evicts keys, in the order that `evict` sets, until at most `size` are left."""
         keys, _, scores = self.storage.export(with_values=False)
-        self.storage.edit(removed=lowest_keys(keys, scores, integer("size", size, 0)))
+        self.storage.evict(lowest_keys(keys, scores, integer("size", size, 0)))
 
     def clear(self) -> None:
         """Forgets all keys, counts and optimizer state, and frees their memory."""
         self.storage.edit(clear=True)
-        if self.storage.applied_delta is not None:
-            self.storage.applied_delta = -1  # No delta follows this.
 
     def size(self) -> tf.Tensor:
         """The number of keys, as an int64 scalar."""
@@ -118,12 +119,7 @@ class DynamicTable(keras.layers.Layer, RowOwner):
 
         The first delta holds the whole table. So does one after `clear` or loading, or with `full`.
         """
-        delta = _delta.take(self.storage, full)
-        if path is not None:
-            self.storage.exported_delta = None  # If writing fails, the next delta makes up for it.
-            _delta.write(delta, path)
-            self.storage.exported_delta = delta.stamp
-        return delta
+        return _delta.export(self.storage, path, full)
 
     def apply_delta(self, delta: Delta | str | os.PathLike[str]) -> None:
         """Catches up with another table, from what its `export_delta` returned or wrote.
@@ -134,13 +130,21 @@ class DynamicTable(keras.layers.Layer, RowOwner):
         _delta.apply(self.storage, delta if isinstance(delta, Delta) else _delta.read(delta))
 
     def _row_source(self) -> _lookup.KeyedRows:
-        return _lookup.KeyedRows(self.storage, self.anchor)
+        return _lookup.KeyedRows(self.storage, self._anchor_to_train())
+
+    def _anchor_to_train(self) -> Anchor | None:
+        refuse_keras_2()
+        return self.anchor if self.anchor.trainable and not is_read_only.get() else None
 
     def call(self, keys: Any) -> tf.Tensor:
         return self.lookup(keys)
 
+    def compute_output_shape(self, keys_shape: Any) -> tuple[int | None, ...]:
+        return (*keys_shape, self.dim)
+
     def compute_output_spec(self, keys: Any) -> keras.KerasTensor:
-        return keras.KerasTensor((*keys.shape, self.dim), self.dtype)
+        check_key_dtype(tf.as_dtype(keys.dtype), self.storage.options.key_dtype)
+        return keras.KerasTensor(self.compute_output_shape(keys.shape), self.dtype)
 
     def save_own_variables(self, store: Any) -> None:
         parts = self.storage.save()
@@ -155,22 +159,17 @@ class DynamicTable(keras.layers.Layer, RowOwner):
                 f"The file holds no whole dynamic table for {self.name!r}: {len(missing)} of its "
                 f"{len(PART_NAMES)} parts are missing."
             )
-        self.storage.restore([tf.constant(store[name].tobytes()) for name in PART_NAMES])
+        self.storage.load(lambda part: store[PART_NAMES[part]].tobytes())
 
     def get_config(self) -> dict[str, Any]:
-        if _private_api.is_saving_legacy_h5():
-            raise ValueError(
-                f"A legacy .h5 file cannot hold the dynamic table {self.name!r}. Save to .keras or "
-                "to .weights.h5."
-            )
         devices = [shard.device for shard in self.storage.shards]
         return {
             **self.storage.options.config(),
             "devices": devices if self._has_chosen_devices else None,
             "name": self.name,
-            "trainable": self.trainable,
+            **self._sharing_config(),
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "DynamicTable":
+    def _from_own_config(cls, config: dict[str, Any]) -> "DynamicTable":
         return cls(**{**config, "devices": _distribute.existing_or_default(config["devices"])})

@@ -1,12 +1,11 @@
-"""What Keras asks of a layer that takes ids: masks, single items, and lost sparseness."""
+"""What Keras asks of a layer that takes ids: masks, and single items."""
 
-import warnings
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-from tf_embeddingbag._inputs import AnyTensor, as_any_tensor, cast, with_values
+from tf_embeddingbag._inputs import AnyTensor, as_any_tensor, cast, map_values, with_values
 
 # Marks left-out entries where the layer has no padding_index. No table has this row.
 FALLBACK_PADDING = tf.int64.min
@@ -46,29 +45,35 @@ def as_single_bags(tensor: AnyTensor) -> AnyTensor:
     return tf.expand_dims(tensor, axis=-1)
 
 
-def warn_if_padded(
-    ids: AnyTensor, layer: str, padding_index: int | str | None, rows: int | None = None
-) -> None:
-    filler = _was_padded_with(ids)
-    if filler is not None and filler != padding_index and (rows is None or 0 <= filler < rows):
-        warnings.warn(
-            f"The ids of layer {layer!r} were sparse, and were padded with id {filler!r}, which is "
-            "pooled like any other. Keras does that unless the keras.Input has sparse=True. If the "
-            f"padding is meant, pass padding_index={filler!r}.",
-            stacklevel=2,
-        )
+def entries_that_count(
+    ids: AnyTensor, paddings: Sequence[int | str], masks: Sequence[Any], rows: int | None = None
+) -> AnyTensor | None:
+    """In the form of the ids, 0 for each that is left out. None if none can be.
+
+    With `rows`, ids outside those are left out too.
+    """
+    shown = [mask for mask in map(as_mask, masks) if mask is not None]
+    if not (paddings or shown or rows):
+        return None
+
+    def counts(values: tf.Tensor) -> tf.Tensor:
+        is_text = values.dtype == tf.string
+        values = values if is_text else tf.cast(values, tf.int64)
+        kept = (values >= 0) & (values < rows) if rows else tf.ones_like(values, tf.bool)
+        for padding in paddings:
+            if isinstance(padding, str) == is_text:
+                kept &= tf.not_equal(values, padding)
+        return tf.cast(kept, tf.int64)
+
+    kept = map_values(counts, ids)
+    for mask in shown:
+        kept = apply_mask(kept, mask, 0)
+    return kept
 
 
-def _was_padded_with(ids: AnyTensor) -> Any:
-    """The id that filled the gaps, if the graph shows that `ids` was sparse and was made dense."""
-    if not tf.is_symbolic_tensor(ids):
-        return None
-    op = ids.op
-    while op.type in ("Cast", "EnsureShape", "Identity", "Reshape"):
-        op = op.inputs[0].op
-    filler = tf.get_static_value(op.inputs[3]) if op.type == "SparseToDense" else None
-    if filler is None:
-        return None
-    return (
-        tf.compat.as_str_any(np.asarray(filler).item()) if ids.dtype == tf.string else int(filler)
-    )
+def to_keras_mask(ids: AnyTensor, kept: AnyTensor | None) -> tf.Tensor | tf.RaggedTensor | None:
+    """For a vector for each id. Those of sparse ids are dense, so the gaps are masked too."""
+    if not isinstance(ids, tf.SparseTensor):
+        return None if kept is None else kept > 0
+    values = tf.ones_like(ids.values, tf.int64) if kept is None else kept.values
+    return tf.ensure_shape(tf.scatter_nd(ids.indices, values, ids.dense_shape) > 0, ids.shape)

@@ -7,20 +7,39 @@ import tensorflow as tf
 
 from tf_embeddingbag import _private_api
 from tf_embeddingbag._inputs import as_any_tensor, check_id_dtype
+from tf_embeddingbag._sharing import SharingLayer
+from tf_embeddingbag.layers import _ids
+
+# Of a layer's config, and of its weights in Keras's files. Version 1 says none. In it, `mask_zero`
+# left nothing out and no mask was sent.
+VERSION = 2
 
 
-class LookupLayer(keras.layers.Layer):
+class LookupLayer(SharingLayer):
     """Takes ids in any form, and gives a vector of `output_dim` for each bag or each id."""
 
     output_dim: int
     combiner: str | None
+    padding_index: Any
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, send_mask: bool = True, **kwargs: Any) -> None:
+        kwargs.pop("config_version", None)
         # Autocasting would round the weights of ids to 16 bits, in which 70000 is infinite.
         super().__init__(**{**kwargs, "autocast": False})
         _private_api.accept_python_inputs(self)
         self.supports_masking = True
+        self.send_mask = send_mask
         self._id_count_varies = False
+        self._version = VERSION
+        # A subclassed model makes its layers anew, so only their weights tell their version.
+        self._awaits_its_weights = _private_api.is_loading_a_model()
+
+    def _paddings(self) -> list[int | str]:
+        return [] if self.padding_index is None else [self.padding_index]
+
+    def _skipped_from(self) -> int | None:
+        """The number of rows, if the ids outside them are left out."""
+        return None
 
     def _pools(self, pool: bool | None) -> bool:
         """Given the argument of `call`, or None if there was none."""
@@ -47,8 +66,82 @@ class LookupLayer(keras.layers.Layer):
         shape = self.compute_output_shape(tuple(indices.shape), pool)
         return keras.KerasTensor(shape, self.compute_dtype, ragged=is_ragged and None in shape[1:])
 
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
-        """The mask ends here, with the axis that it described."""
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+        """For a call without `pool`."""
+        return self._mask_for(inputs, previous_mask, self._pools(None))
+
+    def _set_mask_metadata(self, inputs: Any, outputs: Any, previous_mask: Any) -> None:
+        """Keras's hook. Unlike `compute_mask`, it can tell from the result whether it is pooled."""
+        if not tf.is_tensor(outputs) and not isinstance(outputs, keras.KerasTensor):
+            super()._set_mask_metadata(inputs, outputs, previous_mask)  # A subclass's structure.
+        elif (rank := tf.TensorShape(outputs.shape).rank or 0) >= 3:
+            ids = inputs if hasattr(inputs, "shape") else as_any_tensor(inputs, tf.int64)
+            mask = self._mask_for(ids, previous_mask, len(ids.shape) == rank)
+            if mask is not None and _private_api.get_keras_mask(outputs) is None:
+                _private_api.set_keras_mask(outputs, mask)
+
+    def _mask_for(self, ids: Any, given: Any, pool: bool) -> Any:
+        """None for a result without an axis of steps: a mask would drop examples from the loss."""
+        if isinstance(ids, keras.KerasTensor):
+            return self._symbolic_mask_for(ids, given, pool)
+        ids = as_any_tensor(ids, tf.int64)
+        if not self.send_mask or (ids.shape.rank or 0) - pool < 2:
+            return None
+        if pool:  # A mask of whole bags goes on. One of ids ends with the axis that it described.
+            mask = _ids.as_mask(given)
+            return mask if mask is not None and mask.shape.rank == ids.shape.rank - 1 else None
+        kept = _ids.entries_that_count(ids, self._paddings(), [given], self._skipped_from())
+        return _ids.to_keras_mask(ids, kept)
+
+    def _symbolic_mask_for(self, ids: keras.KerasTensor, given: Any, pool: bool) -> Any:
+        """Only where it is exact, since Keras may keep it. Each call on data makes its own."""
+        is_plain = tf.as_dtype(ids.dtype).is_integer and not (ids.sparse or self._skipped_from())
+        if not (self.send_mask and is_plain and len(ids.shape) >= 2) or pool or given is not None:
+            return None
+        return (
+            keras.ops.not_equal(ids, *paddings) if len(paddings := self._paddings()) == 1 else None
+        )
+
+    def _act_as_version_1(self) -> None:
+        self.send_mask, self._version = False, 1
+
+    def save_own_variables(self, store: Any) -> None:
+        self._save_table(store)
+        store["version"] = self._version
+
+    def load_own_variables(self, store: Any) -> None:
+        keys = set(store.keys())
+        version = int(store["version"]) if "version" in keys else 1
+        _check_version(version, f"The weights of {self.name} have")
+        self._load_table({key: store[key] for key in keys - {"version"}})
+        if self._awaits_its_weights and version == 1:
+            self._act_as_version_1()
+        self._awaits_its_weights = False
+
+    def _save_table(self, store: Any) -> None:
+        super().save_own_variables(store)
+
+    def _load_table(self, arrays: dict[str, Any]) -> None:
+        super().load_own_variables(arrays)
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"config_version": VERSION, "send_mask": self.send_mask}
+        return {**super().get_config(), **self._sharing_config(), **own}
+
+    @classmethod
+    def _from_own_config(cls, config: dict[str, Any]) -> Any:
+        # One that was written by hand has no version either, but lacks what Keras adds.
+        version = config.pop("config_version", 1 if "trainable" in config else VERSION)
+        _check_version(version, "The config has")
+        layer = cls(**config)
+        if version == 1:
+            layer._act_as_version_1()
+        return layer
+
+
+def _check_version(version: int, subject: str) -> None:
+    if version > VERSION:
+        raise ValueError(f"{subject} version {version}, which needs a later tf_embeddingbag.")
 
 
 def check_rank(shape: tf.TensorShape, pool: bool) -> None:

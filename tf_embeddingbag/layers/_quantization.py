@@ -1,6 +1,7 @@
 """How a layer's quantized table meets Keras: the arguments of `quantize`, weights and files."""
 
 import contextlib
+import weakref
 from typing import Any
 
 import keras
@@ -8,7 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from tf_embeddingbag import _distribute, _private_api
+from tf_embeddingbag._inputs import empty_variable
 from tf_embeddingbag._quantized import BITS, LAYOUT_VERSION, RowLayout
+from tf_embeddingbag.optimizers import _slots
 
 
 def requested_mode(layer: keras.Layer, mode: str | None, config: Any) -> str:
@@ -36,16 +39,23 @@ def add_packed_table(layer: keras.Layer, rows: int, layout: RowLayout) -> keras.
     return packed
 
 
+def retire(table: keras.Variable) -> None:
+    """Frees the slots of a float table, and the table itself once only old traces could read it."""
+    _slots.forget(table)
+    for replica in getattr(table.value, "values", [table.value]):
+        weakref.finalize(replica, empty_variable, replica.handle, replica.dtype).atexit = False
+
+
 def save_layout(store: Any, layout: RowLayout) -> None:
     """The shape of the bytes does not tell it: 32 codes of 8 bits look like 64 of 4."""
     store["layout"] = np.array([LAYOUT_VERSION, layout.bits, layout.width])
 
 
-def check_saved_layout(store: Any, layout: RowLayout | None, layer: str) -> None:
+def check_saved_layout(arrays: dict[str, Any], layout: RowLayout | None, layer: str) -> None:
     """Refuses a saved table whose bytes the layer would take for other numbers."""
     saved = None
-    if "layout" in store.keys():  # noqa: SIM118 (Keras's store is no dict)
-        version, *fields = np.asarray(store["layout"]).tolist()
+    if "layout" in arrays:
+        version, *fields = np.asarray(arrays["layout"]).tolist()
         if version != LAYOUT_VERSION:
             raise ValueError(
                 f"The saved table of {layer} has layout version {version}, but this release reads "

@@ -3,9 +3,9 @@
 from typing import Any
 
 import keras
-import numpy as np
 
 from tf_embeddingbag import _distribute, _shards
+from tf_embeddingbag._places import split_rows
 
 _RANDOM = (
     keras.initializers.RandomUniform,
@@ -40,7 +40,3 @@ def add_table(layer: keras.Layer, shape: tuple[int, int], initializer: Any, **op
         with _distribute.on_next_server():
             shards.append(layer.add_weight((size, width), own, name="embeddings", **options))
     return shards
-
-
-def split_rows(table: Any, sizes: list[int]) -> list[Any]:
-    return np.split(np.asarray(table), np.cumsum(sizes)[:-1])

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_embeddingbag._inputs import AnyTensor, as_any_tensor, as_weights, map_values
+from tf_embeddingbag._inputs import AnyTensor, as_any_tensor, as_weights, without_stand_ins
 from tf_embeddingbag._pooling import Pooling
 from tf_embeddingbag.dynamic._keys import check_key_dtype
 from tf_embeddingbag.dynamic._lookup import keyed_pooling
@@ -32,6 +32,8 @@ class DynamicEmbedding(LookupLayer):
         table: A `DynamicTable` to use, which other layers may share.
         padding_index: A key, integer or string, that counts nowhere and is never stored.
         max_norm: As in `embedding_bag`.
+        mask_zero: Whether key 0 is the `padding_index`.
+        send_mask: Whether a sequence of vectors carries a Keras mask that hides its padding.
         **kwargs: Keras's for a layer, and without a `table` those of `DynamicTable`. Its
             `initializer` may also be spelled `embeddings_initializer`.
 
@@ -50,6 +52,8 @@ class DynamicEmbedding(LookupLayer):
         table: DynamicTable | None = None,
         padding_index: int | str | None = None,
         max_norm: float | None = None,
+        mask_zero: bool = False,
+        send_mask: bool = True,
         **kwargs: Any,
     ) -> None:
         for name in ("embeddings_regularizer", "embeddings_constraint"):
@@ -61,7 +65,10 @@ class DynamicEmbedding(LookupLayer):
         if "embeddings_initializer" in kwargs:
             kwargs["initializer"] = kwargs.pop("embeddings_initializer")
         options = {name: kwargs.pop(name) for name in sorted(_TABLE_OPTIONS & set(kwargs))}
-        super().__init__(**kwargs)
+        if mask_zero and padding_index not in (None, 0):
+            raise ValueError(f"Pass mask_zero=True or padding_index={padding_index!r}, not both.")
+        padding_index = 0 if mask_zero else padding_index
+        super().__init__(send_mask, **kwargs)
         self.supports_jit = False
         self._pooling, self._string_padding = keyed_pooling(
             "sum" if combiner is None else combiner, padding_index, max_norm
@@ -72,22 +79,25 @@ class DynamicEmbedding(LookupLayer):
         )
         self.max_norm = self._pooling.max_norm
         self.table = self._own_or_given_table(output_dim, table, options)
+        self.table._add_user(self)
         self.output_dim = self.table.dim
+
+    def _used_tables(self) -> list[DynamicTable]:
+        return [self.table]
 
     def _own_or_given_table(
         self, dim: Any, table: DynamicTable | None, options: dict[str, Any]
     ) -> DynamicTable:
         if table is None:
-            common = {"dtype": self.variable_dtype, "trainable": self.trainable}
-            return DynamicTable(dim, name=f"{self.name}_table", **common, **options)
+            return DynamicTable(
+                dim, name=f"{self.name}_table", dtype=self.variable_dtype, **options
+            )
         if not isinstance(table, DynamicTable):
             raise TypeError(f"table must be a DynamicTable, not {table!r}.")
         if options:
             raise ValueError(f"With a table, pass {', '.join(options)} to it and not to the layer.")
         if dim not in (None, table.dim):
             raise ValueError(f"output_dim is {dim}, but the table's dim is {table.dim}.")
-        if not self.trainable:  # As setting it later does.
-            table.trainable = False
         return table
 
     def _pools(self, pool: bool | None) -> bool:
@@ -109,17 +119,13 @@ class DynamicEmbedding(LookupLayer):
         mask: Any = None,
         indices_mask: Any = None,  # Keras's name for the mask when `weights` is a tensor too.
     ) -> AnyTensor:
-        keys = as_any_tensor(indices, tf.int64)
+        keys = without_stand_ins(as_any_tensor(indices, tf.int64))
         check_rank(keys.shape, pool := self._pools(pool))
-        _ids.warn_if_padded(keys, self.name, self.padding_index)
-        source = self.table._row_source()
+        with self._reading_tables():
+            source = self.table._row_source()
         weights = as_weights(weights, source)
 
-        keep = None
-        for given in (mask, indices_mask):
-            if (shown := _ids.as_mask(given)) is not None:
-                ones = map_values(lambda values: tf.ones_like(values, tf.int64), keys)
-                keep = _ids.apply_mask(ones if keep is None else keep, shown, 0)
+        keep = _ids.entries_that_count(keys, [], [mask, indices_mask])
         pooling: Pooling = self._pooling
         if not pool:
             pooling = dataclasses.replace(pooling, combiner="sum")
@@ -144,5 +150,7 @@ class DynamicEmbedding(LookupLayer):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "DynamicEmbedding":
-        return cls(**{**config, "table": keras.saving.deserialize_keras_object(config["table"])})
+    def _from_own_config(cls, config: dict[str, Any]) -> Any:
+        if isinstance(config.get("table"), dict):
+            config["table"] = keras.saving.deserialize_keras_object(config["table"])
+        return super()._from_own_config(config)

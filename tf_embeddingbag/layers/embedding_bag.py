@@ -1,26 +1,29 @@
 """The EmbeddingBag layer."""
 
-import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_embeddingbag import _private_api
+from tf_embeddingbag import _models, _places, _private_api
 from tf_embeddingbag._arguments import integer
 from tf_embeddingbag._backend import portable_is_requested, prefers_kernels_to_xla
 from tf_embeddingbag._functions import embedding_bag
-from tf_embeddingbag._inputs import AnyTensor, as_ids, as_table, as_weights
+from tf_embeddingbag._inputs import AnyTensor, as_ids, as_table, as_weights, cast, map_values
 from tf_embeddingbag._many import Lookup
 from tf_embeddingbag._pooling import COMBINERS, Pooling
 from tf_embeddingbag._quantized import BITS, RowLayout
 from tf_embeddingbag._quantized_lookup import QuantizedRows
-from tf_embeddingbag._shards import as_shards
 from tf_embeddingbag._sources import RowSource, source_of
 from tf_embeddingbag.layers import _ids, _quantization, _sharding
 from tf_embeddingbag.layers._lookup_layer import LookupLayer, check_rank
+
+_NO_LORA = (
+    "EmbeddingBag has no LoRA, which would build the whole table at every step. With "
+    "tf_embeddingbag.optimizers, training the table itself costs only what the batch does."
+)
 
 
 @keras.saving.register_keras_serializable(package="tf_embeddingbag")
@@ -37,9 +40,10 @@ class EmbeddingBag(LookupLayer):
         embeddings_initializer: For the table.
         embeddings_regularizer: For the table. It makes the gradient dense.
         embeddings_constraint: For the table.
-        mask_zero: Accepted for TensorFlow Addons' sake, and as there it changes no number. To leave
-            id 0 out, pass `padding_index=0`.
+        mask_zero: Whether id 0 is padding, beside any `padding_index`.
         combiner: As in `embedding_bag`; so are `padding_index`, `max_norm` and `out_of_range`.
+        weights: The first values of the table, `[input_dim, output_dim]`, or a list with those.
+        send_mask: Whether a sequence of vectors carries a Keras mask that hides its padding.
 
     Call arguments:
         indices: Integer ids `[batch, ..., length]`: dense, ragged, sparse, or nested lists. Ids
@@ -62,9 +66,14 @@ class EmbeddingBag(LookupLayer):
         padding_index: int | None = None,
         max_norm: float | None = None,
         out_of_range: str = "error",
+        weights: Any = None,
+        send_mask: bool = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        if kwargs.pop("lora_rank", None):
+            raise NotImplementedError(_NO_LORA)
+        kwargs.pop("input_length", None)  # As in Keras, where it has no effect either.
+        super().__init__(send_mask, **kwargs)
         self.input_dim = integer("input_dim", input_dim)
         self.output_dim = integer("output_dim", output_dim)
         if isinstance(embeddings_initializer, str) and embeddings_initializer in COMBINERS:
@@ -81,12 +90,35 @@ class EmbeddingBag(LookupLayer):
         self.padding_index = pooling.padding_index
         self.max_norm = pooling.max_norm
         self.out_of_range = pooling.out_of_range
-        if mask_zero and self.padding_index != 0:
-            warnings.warn(
-                "mask_zero=True does not leave id 0 out: as in TensorFlow Addons, row 0 is pooled "
-                "like any other. Pass padding_index=0 to leave it out.",
-                stacklevel=2,
-            )
+        if weights is not None:
+            self._start_from(weights)
+
+    def _start_from(self, weights: Any) -> None:
+        """As in `keras.layers.Embedding`, the table may come in a list of one."""
+        shape = (self.input_dim, self.output_dim)
+        if np.shape(weights) not in (shape, (1, *shape)):
+            raise ValueError(f"weights must have shape {shape}, but has {np.shape(weights)}.")
+        if self.quantization_mode is not None:
+            raise ValueError("With weights, make a layer of floats and then call quantize().")
+        self.build()
+        _places.assign_whole(self._shards(), weights if np.ndim(weights) == 2 else weights[0])
+
+    def _shards(self) -> list[keras.Variable]:
+        return list(self.embeddings) if isinstance(self.embeddings, list) else [self.embeddings]
+
+    def _paddings(self) -> list[int | str]:
+        paddings = super()._paddings()
+        return [*paddings, 0] if self.mask_zero and self.padding_index != 0 else paddings
+
+    def _skipped_from(self) -> int | None:
+        return self.input_dim if self.out_of_range == "skip" else None
+
+    def _act_as_version_1(self) -> None:
+        super()._act_as_version_1()
+        self.mask_zero = False
+
+    def enable_lora(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(_NO_LORA)
 
     @property
     def supports_jit(self) -> bool:
@@ -114,6 +146,7 @@ class EmbeddingBag(LookupLayer):
             constraint=self.embeddings_constraint,
             autocast=False,  # Or mixed precision would cast the whole table at every step.
         )
+        _places.mark_as_table(self._shards())
 
     def call(
         self,
@@ -133,11 +166,17 @@ class EmbeddingBag(LookupLayer):
         ids = as_ids(indices)
         check_rank(ids.shape, pool)
         self._id_count_varies |= not isinstance(ids, tf.Tensor)
-        _ids.warn_if_padded(ids, self.name, self.padding_index, self.input_dim)
         source = self._row_source()
         weights = as_weights(weights, source)
 
         padding_index = self.padding_index
+        if self.mask_zero and padding_index in (None, 0):
+            padding_index = 0
+        elif self.mask_zero:
+            filler = tf.constant(padding_index, tf.int64)
+            ids = map_values(
+                lambda own: tf.where(tf.equal(own, 0), filler, own), cast(ids, tf.int64)
+            )
         for given in masks:
             if (keep := _ids.as_mask(given)) is not None:
                 padding_index = _ids.FALLBACK_PADDING if padding_index is None else padding_index
@@ -169,10 +208,13 @@ class EmbeddingBag(LookupLayer):
                 f"{type(self).__name__} may read its table in ways of its own. If it does not, "
                 "pass type_check=False."
             )
-        layout, shards = RowLayout(BITS[mode], self.output_dim), as_shards(self.embeddings)
+        layout, shards = RowLayout(BITS[mode], self.output_dim), self._shards()
         packed = np.concatenate([layout.pack(np.asarray(shard)) for shard in shards])
         self.embeddings = _quantization.add_packed_table(self, self.input_dim, layout)
         self.embeddings.assign(packed)
+        _models.forget_traces(self)
+        for shard in shards:
+            _quantization.retire(shard)
         if self.quantization_mode is None:  # Otherwise, setting the policy is what led here.
             self.dtype_policy = f"{mode}_from_{_private_api.own_dtype_policy(self).name}"
 
@@ -196,29 +238,29 @@ class EmbeddingBag(LookupLayer):
             return QuantizedRows(as_table(self.embeddings, "embeddings", (tf.int8,)), layout)
         return source_of(self.embeddings)
 
-    def save_own_variables(self, store: Any) -> None:
+    def _save_table(self, store: Any) -> None:
         """A file holds the table whole, so that it loads under any number of servers."""
-        if isinstance(getattr(self, "embeddings", None), list):
-            store["0"] = np.concatenate(self.get_weights())
+        if self.built and len(self._shards()) > 1:
+            store["0"] = _places.read_whole(self._shards())
         else:
-            super().save_own_variables(store)
+            super()._save_table(store)
         if self.built and (layout := self._layout()):
             _quantization.save_layout(store, layout)
 
-    def load_own_variables(self, store: Any) -> None:
+    def _load_table(self, arrays: dict[str, Any]) -> None:
         if self.built:
-            _quantization.check_saved_layout(store, self._layout(), self.name)
-        if self.built and self._layout():
-            self.embeddings.assign(store["0"])
-        elif isinstance(getattr(self, "embeddings", None), list):
-            if (table := store["0"]).shape != (shape := (self.input_dim, self.output_dim)):
-                raise ValueError(
-                    f"The saved table has shape {table.shape}, but {self.name} has {shape}."
-                )
-            sizes = [shard.shape[0] for shard in self.weights]
-            self.set_weights(_sharding.split_rows(table, sizes))
+            _quantization.check_saved_layout(arrays, self._layout(), self.name)
+        if self.built and (self._layout() or len(self._shards()) > 1):
+            _places.assign_whole(self._shards(), arrays["0"])
         else:
-            super().load_own_variables(store)
+            super()._load_table(arrays)
+
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        """Keras keeps a list, as of shards, out of checkpoints."""
+        children: dict[str, Any] = super()._trackable_children(save_type, **kwargs)
+        if save_type == "checkpoint" and self.built:
+            children["embeddings"] = _places.as_one(self._shards())
+        return children
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -1,22 +1,26 @@
 """The MultiEmbeddingBag layer."""
 
 import functools
+import json
+import urllib.parse
 from collections.abc import Mapping
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from tf_embeddingbag import _private_api
+from tf_embeddingbag import _places, _private_api
 from tf_embeddingbag._inputs import AnyTensor, as_any_tensor
 from tf_embeddingbag._many import blaming, pool_together
+from tf_embeddingbag._sharing import SharingLayer
 from tf_embeddingbag.layers import _quantization
 from tf_embeddingbag.layers._lookup_layer import LookupLayer
 from tf_embeddingbag.layers.embedding_bag import EmbeddingBag
 
 
 @keras.saving.register_keras_serializable(package="tf_embeddingbag")
-class MultiEmbeddingBag(keras.layers.Layer):
+class MultiEmbeddingBag(SharingLayer):
     """Pools many features, each in its table, with one op for them all.
 
     >>> layer = MultiEmbeddingBag(
@@ -56,9 +60,14 @@ class MultiEmbeddingBag(keras.layers.Layer):
         self.tables = {name: self._as_layer(name, table) for name, table in tables.items()}
         self.features = dict(features)
         self.concatenate = concatenate
-        if not self.trainable:
-            for table in self.tables.values():
-                table.trainable = False
+        for name, table in self.tables.items():
+            table._add_user(self)
+            # Keras's files hold a dict by position, and checkpoints leave it out. Both go by these
+            # names, which Keras reaches first. If a file lacks them, it goes on to the dict.
+            setattr(self, f"table_{urllib.parse.quote(name, safe='')}", table)
+
+    def _used_tables(self) -> list[LookupLayer]:
+        return list(self.tables.values())
 
     def _as_layer(self, name: str, table: Any) -> LookupLayer:
         with blaming(f"Table {name!r}"):
@@ -76,9 +85,10 @@ class MultiEmbeddingBag(keras.layers.Layer):
         return self.tables[self.features[feature]]
 
     def build(self, input_shape: Any = None) -> None:
-        for table in self.tables.values():
+        for name, table in self.tables.items():
             if not table.built:
                 table.build()
+            _places.name_table(table.weights, self, name)
 
     def __call__(self, indices: Any, weights: Any = None, **kwargs: Any) -> Any:
         """Converts lists and arrays first: Keras refuses a dict that has both those and tensors."""
@@ -120,7 +130,7 @@ class MultiEmbeddingBag(keras.layers.Layer):
         for feature in self.features:
             table, label = self._table_of(feature), _label(feature)
             ids, factors = indices[feature], (weights or {}).get(feature)
-            with blaming(label):
+            with blaming(label), self._reading_tables():
                 if type(table) is EmbeddingBag and table.activity_regularizer is None:
                     lookups[label] = table._lookup(ids, factors, masks=[masks.get(feature)])
                 else:  # Its own call does more than a lookup in a matrix.
@@ -152,8 +162,31 @@ class MultiEmbeddingBag(keras.layers.Layer):
         is_ragged = any(spec.ragged for spec in specs.values())
         return keras.KerasTensor(_concatenated_shape(specs), self.compute_dtype, ragged=is_ragged)
 
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> None:
-        """The masks end here, with the axes that they described."""
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+        """Masks of whole bags go on. Side by side, a step is hidden if all features hide it."""
+        given = previous_mask or {}
+        if all(given.get(key) is None for key in self.features):
+            return None
+        masks = {
+            key: self._table_of(key).compute_mask(inputs[key], given.get(key))
+            for key in self.features
+        }
+        if not self.concatenate:
+            return masks
+        is_whole = all(mask is not None for mask in masks.values())
+        return functools.reduce(tf.logical_or, masks.values()) if is_whole else None
+
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        store["names"] = np.frombuffer(json.dumps(sorted(self.tables)).encode(), np.uint8)
+
+    def load_own_variables(self, store: Any) -> None:
+        arrays = {key: store[key] for key in store.keys()}  # noqa: SIM118 (it is no dict)
+        if "names" in arrays:
+            saved = json.loads(arrays.pop("names").tobytes())
+            if not set(self.tables) <= set(saved):
+                raise ValueError(f"The file has the tables {saved}, and not {list(self.tables)}.")
+        super().load_own_variables(arrays)
 
     def quantize(
         self, mode: str | None = None, type_check: bool = True, config: Any = None
@@ -204,7 +237,7 @@ class MultiEmbeddingBag(keras.layers.Layer):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "MultiEmbeddingBag":
+    def _from_own_config(cls, config: dict[str, Any]) -> "MultiEmbeddingBag":
         tables = {key: keras.saving.deserialize_keras_object(own) for key, own in config["tables"]}
         return cls(**{**config, "tables": tables, "features": dict(config["features"])})
 

@@ -10,10 +10,11 @@ from tf_embeddingbag._arguments import integer
 from tf_embeddingbag._backend import prefers_kernels_to_xla
 from tf_embeddingbag._inputs import check_id_dtype
 from tf_embeddingbag._routed import output_shape, routed_matmul
+from tf_embeddingbag._sharing import Keras3Layer
 
 
 @keras.saving.register_keras_serializable(package="tf_embeddingbag")
-class RoutedDense(keras.layers.Layer):
+class RoutedDense(Keras3Layer):
     """Many `Dense` layers in one, of which each row goes through the one that its route names.
 
     >>> layer = RoutedDense(units=16, num_routes=4, activation="relu")

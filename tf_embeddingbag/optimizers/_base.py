@@ -1,27 +1,23 @@
 """What the optimizers share: keeping a gradient sparse on its way through Keras's `apply`.
 
-The `_backend_` methods, `_clip_gradients` and `_apply_weight_decay` override private hooks of
-Keras's optimizer. Tests fail if one of them is no longer called.
+The `_backend_` methods, `_clip_gradients`, `_apply_weight_decay` and `_distributed_tf_update_step`
+override private hooks of Keras's optimizer. Tests fail if one of them is no longer called.
 """
 
 import contextlib
 import numbers
-import warnings
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tf_embeddingbag import _distribute, _private_api
-from tf_embeddingbag._backend import needs_portable
-from tf_embeddingbag._inputs import accumulator_dtype, as_ids, as_table, shape_of
+from tf_embeddingbag._inputs import accumulator_dtype, shape_of
 from tf_embeddingbag._library import on_host
 from tf_embeddingbag.dynamic._anchor import Anchor, anchor_or_same
-from tf_embeddingbag.optimizers import _dynamic, _native, _portable
+from tf_embeddingbag.optimizers import _dynamic, _fixed, _native, _portable, _slots
 from tf_embeddingbag.optimizers._costs import CostWarnings
-from tf_embeddingbag.optimizers._loss_scale import LossScaleOptimizer
 from tf_embeddingbag.optimizers._update import (
     Rule,
     Update,
@@ -42,7 +38,6 @@ class _ScalableSlices(tf.IndexedSlices):
 class SparseOptimizer(keras.optimizers.Optimizer):
     """Goes before a Keras optimizer among the bases of a class, which then defines `_rule`."""
 
-    trains_dynamic_tables = True
     # Reading the count is a fair part of a small step's time, so a rule without it can say so.
     _needs_step_count = True
 
@@ -70,10 +65,6 @@ class SparseOptimizer(keras.optimizers.Optimizer):
                         f"{option} needs a second copy of every row, so it cannot be used on the "
                         f"dynamic table {anchor.path}."
                     )
-            # The wrapper that compile() adds would index a dense gradient with the keys.
-            wrapper = _private_api.calling_instance(keras.optimizers.LossScaleOptimizer)
-            if type(wrapper) is keras.optimizers.LossScaleOptimizer:
-                object.__setattr__(wrapper, "__class__", LossScaleOptimizer)
         super().build(variables)
 
     def add_variable_from_reference(
@@ -89,7 +80,9 @@ class SparseOptimizer(keras.optimizers.Optimizer):
         with tf.init_scope(), self._distribution_strategy.extended.colocate_vars_with(table):
             dtype = accumulator_dtype(table.dtype).name
             shape = self._slot_shape(name, variable.shape)
-            return self.add_variable(shape, initializer, dtype, name=f"{path}_{name}")
+            slot = self.add_variable(shape, initializer, dtype, name=f"{path}_{name}")
+        _slots.record(self, variable, name, slot)
+        return slot
 
     def _slot_shape(self, name: str, shape: Any) -> Any:
         return shape
@@ -105,23 +98,24 @@ class SparseOptimizer(keras.optimizers.Optimizer):
         super().apply(grads, trainable_variables)
 
     def _backend_apply_gradients(self, grads: list[Any], trainable_variables: list[Any]) -> None:
+        if any(map(_is_sparse, grads)):
+            self._refuse_own_assignment()
         prepared = []
         for gradient, variable in zip(grads, trainable_variables, strict=True):
             clips = self.clipnorm or self.global_clipnorm or self.clipvalue
             if isinstance(variable, Anchor):
-                gradient = _dynamic.conform(gradient, variable.storage, variable.path)
+                gradient = _dynamic.conform(gradient, variable.storage)
                 prepared.append(_dynamic.merge(gradient) if clips else gradient)
                 continue
             self._cost_warnings.check(self, gradient, variable)
-            if _is_sparse(gradient) and (clips or self.gradient_accumulation_steps):
-                table = as_table(variable, "A variable with a sparse gradient")
-                shape = shape_of(table)
-                gradient = _backend(table).merge(_conform(gradient, table), shape[0])
+            if _is_sparse(gradient):
+                gradient = _fixed.without_blanks(gradient, variable)
+                if clips or self.gradient_accumulation_steps:
+                    gradient = _fixed.merge(gradient, variable)
                 if self.gradient_accumulation_steps:
-                    gradient = tf.math.unsorted_segment_sum(
-                        gradient.values, gradient.indices, shape[0]
-                    )
-                    gradient = tf.ensure_shape(gradient, table.shape)
+                    rows = shape_of(_fixed.table_of(variable))[0]
+                    gradient = tf.math.unsorted_segment_sum(gradient.values, gradient.indices, rows)
+                    gradient = tf.ensure_shape(gradient, variable.shape)
             prepared.append(gradient)
         super()._backend_apply_gradients(prepared, trainable_variables)
 
@@ -137,22 +131,43 @@ class SparseOptimizer(keras.optimizers.Optimizer):
         """Keras would update a dynamic table once for each mirror, and on its anchor's device."""
         pairs = list(zip(grads, variables, strict=True))
         if fixed := [pair for pair in pairs if not isinstance(pair[1], Anchor)]:
-            # A strategy runs each update in a scope of its own, and a repeat must wait its turn.
+            # A strategy runs each update in a scope of its own, a repeat must wait its turn, and a
+            # subclass may give each table its own rate, or read what it has just written.
             is_distinct = len({id(variable) for _, variable in fixed}) == len(fixed)
-            joins = is_distinct and not tf.distribute.has_strategy()
+            joins = is_distinct and not (
+                tf.distribute.has_strategy() or self._overrides("update_step")
+            )
             with _native.joining_updates() if joins else contextlib.nullcontext():
                 super()._backend_update_step(*zip(*fixed, strict=True), rate)
         dynamic = [pair for pair in pairs if isinstance(pair[1], Anchor)]
         for gradient, anchor in self._all_reduce_sum_gradients(dynamic):
             if _distribute.is_first_local_replica():
-                rule = self._rule(self._get_variable_index(anchor))
-                initial = rule.initial_slots or [0.0] * len(rule.slots)
-                _dynamic.apply(self._update(anchor, rate), initial, anchor.storage, gradient)
+                self.update_step(gradient, anchor, rate)
+
+    def _distributed_tf_update_step(self, strategy: Any, pairs: list[Any], rate: Any) -> None:
+        """As in Keras, weights decay whatever a subclass's `update_step` does."""
+        if self._overrides("update_step"):
+            for gradient, variable in (pair for pair in pairs if self._decays(pair[1])):
+                strategy.extended.update(variable, self._decay, (gradient, rate), group=False)
+        super()._distributed_tf_update_step(strategy, pairs, rate)
+
+    def _decay(self, variable: tf.Variable, gradient: Any, learning_rate: Any) -> None:
+        if _is_sparse(gradient):
+            update = self._update(variable, learning_rate, Rule("sgd"), decays=True)
+            _fixed.apply(update, with_values(gradient, tf.zeros_like(gradient.values)))
+        else:
+            rate, decay = (tf.cast(x, variable.dtype) for x in (learning_rate, self.weight_decay))
+            self.assign_sub(variable, variable * decay * rate)
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
-        if _is_sparse(gradient):
-            update = self._update(variable, learning_rate)
-            _backend(update.table).apply(update, _conform(gradient, update.table))
+        if isinstance(anchor := anchor_or_same(variable), Anchor):
+            rule = self._rule(self._get_variable_index(anchor))
+            update = self._update(anchor, learning_rate, rule, self._decays(anchor))
+            gradient = _dynamic.conform(gradient, anchor.storage)
+            initial = rule.initial_slots or [0.0] * len(rule.slots)
+            _dynamic.apply(update, initial, anchor.storage, gradient)
+        elif _is_sparse(gradient):
+            _fixed.apply(self._own_update(variable, learning_rate), gradient)
         elif variable.dtype in (tf.float16, tf.bfloat16):
             self._dense_step_in_float32(gradient, variable, learning_rate)
         else:
@@ -160,26 +175,27 @@ class SparseOptimizer(keras.optimizers.Optimizer):
 
     def _dense_step_in_float32(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
         """Keras would work in 16 bits, in which Adam's 0.999 can be 1."""
-        update = self._update(variable, learning_rate)
+        update = self._own_update(variable, learning_rate)
         if update.table.shape.rank == 0:
             _portable.apply_to_scalar(update, tf.cast(gradient, tf.float32))
         else:
             every_row = tf.IndexedSlices(gradient, tf.range(shape_of(update.table)[0]))
-            _backend(update.table).apply(update, _conform(every_row, update.table))
+            _fixed.apply(update, every_row)
 
     def _dense_step(self, gradient: tf.Tensor, variable: Any, learning_rate: Any) -> None:
-        if self._decays(variable):
-            rate, decay = (tf.cast(x, variable.dtype) for x in (learning_rate, self.weight_decay))
-            self.assign_sub(variable, variable * decay * rate)
+        if self._decays_in_step(variable):
+            self._decay(variable, gradient, learning_rate)
         self._dense_rule(gradient, variable, learning_rate)
 
     def _dense_rule(self, gradient: tf.Tensor, variable: Any, learning_rate: Any) -> None:
         super().update_step(gradient, variable, learning_rate)
 
-    def _update(self, variable: Any, learning_rate: Any) -> Update:
-        table = as_table(variable, "A variable with a sparse gradient")
-        index = self._get_variable_index(variable)
-        rule = self._rule(index)
+    def _own_update(self, variable: Any, learning_rate: Any) -> Update:
+        rule = self._rule(self._get_variable_index(variable))
+        return self._update(variable, learning_rate, rule, self._decays_in_step(variable))
+
+    def _update(self, variable: Any, learning_rate: Any, rule: Rule, decays: bool) -> Update:
+        table, index = _fixed.table_of(variable), self._get_variable_index(variable)
         rate = tf.convert_to_tensor(learning_rate, dtype_hint=tf.float64)
         is_rounded = table.dtype != accumulator_dtype(table.dtype)
         with on_host():
@@ -189,7 +205,7 @@ class SparseOptimizer(keras.optimizers.Optimizer):
                 [slot.value for slot in rule.slots],
                 as_float64(list(rule.settings)),
                 rate if rate.dtype == tf.float32 else as_float64(rate),
-                as_float64(self.weight_decay if self._decays(variable) else 0.0),
+                as_float64(self.weight_decay if decays else 0.0),
                 tf.cast(self.iterations if self._needs_step_count or is_rounded else 0, tf.int64),
                 seed=(self.seed + 0x9E3779B1 * index) % 2**31,  # XLA reads only 32 bits.
             )
@@ -197,31 +213,39 @@ class SparseOptimizer(keras.optimizers.Optimizer):
     def _decays(self, variable: Any) -> bool:
         return self.weight_decay is not None and self._use_weight_decay(variable)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Setting this is the only sign that Keras's wrapper gives. MultiOptimizer sets it too.
-        if name == "loss_scale_factor":
-            wrapper = _private_api.calling_instance(keras.optimizers.LossScaleOptimizer)
-            if wrapper is not None and not isinstance(wrapper, LossScaleOptimizer):
-                warnings.warn(
-                    "Keras's LossScaleOptimizer, which compile() adds under mixed_float16, works "
-                    "over the whole table at every step, and can miss an overflow in a sparse "
-                    "gradient. Wrap this optimizer in "
-                    "tf_embeddingbag.optimizers.LossScaleOptimizer instead.",
-                    stacklevel=2,
-                )
-        super().__setattr__(name, value)
+    def _decays_in_step(self, variable: Any) -> bool:
+        return self._decays(variable) and not self._overrides("update_step")
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(getattr(self, method), "__func__", None) is not getattr(
+            SparseOptimizer, method
+        )
+
+    def _refuse_own_assignment(self) -> None:
+        for method in filter(self._overrides, ("assign", "assign_add", "assign_sub")):
+            raise TypeError(
+                f"{type(self).__name__} overrides {method}, which a lazy update does not call: it "
+                "writes its rows in one op. Override update_step instead."
+            )
+
+    def assign(self, variable: Any, value: Any) -> None:
+        super().assign(_with_rows(variable), value)
+
+    def assign_add(self, variable: Any, value: Any) -> None:
+        super().assign_add(_with_rows(variable), value)
+
+    def assign_sub(self, variable: Any, value: Any) -> None:
+        super().assign_sub(_with_rows(variable), value)
+
+
+def _with_rows(variable: Any) -> Any:
+    if isinstance(anchor := anchor_or_same(variable), Anchor):
+        raise TypeError(
+            f"The weight of the dynamic table {anchor.path} has no rows to assign. In update_step, "
+            "change its gradient or its learning rate, and pass it on to super().update_step."
+        )
+    return variable
 
 
 def _is_sparse(gradient: Any) -> bool:
     return isinstance(gradient, tf.IndexedSlices)
-
-
-def _backend(table: tf.Variable) -> ModuleType:
-    return _portable if needs_portable(table) else _native
-
-
-def _conform(gradient: tf.IndexedSlices, table: tf.Variable) -> tf.IndexedSlices:
-    """Gives the slices the types that the backends take."""
-    dtype = accumulator_dtype(table.dtype)
-    values = tf.cast(tf.convert_to_tensor(gradient.values, dtype_hint=dtype), dtype)
-    return tf.IndexedSlices(values, as_ids(gradient.indices), gradient.dense_shape)

@@ -44,8 +44,6 @@ def from_keras(optimizer: Any) -> keras.optimizers.Optimizer:
 
 
 def _with_same_settings(source: Any) -> keras.optimizers.Optimizer:
-    if isinstance(source, SparseOptimizer):
-        return source
     if type(source) is keras.optimizers.LossScaleOptimizer:
         inner = _with_same_settings(source.inner_optimizer)
         return LossScaleOptimizer(

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tf_embeddingbag._inputs import accumulator_dtype
 from tf_embeddingbag._library import ops
-from tf_embeddingbag.dynamic._anchor import Anchor, anchor_or_same, without_repeats
+from tf_embeddingbag.dynamic._anchor import DENSE_GRADIENT, Anchor, anchor_or_same, without_repeats
 from tf_embeddingbag.dynamic._storage import Storage
 from tf_embeddingbag.optimizers._update import Update, as_float64
 
@@ -34,14 +34,10 @@ def concat(gradients: Sequence[tf.IndexedSlices]) -> tf.IndexedSlices:
     return tf.IndexedSlices(values, keys, gradients[0].dense_shape)
 
 
-def conform(gradient: Any, storage: Storage, name: str) -> tf.IndexedSlices:
+def conform(gradient: Any, storage: Storage) -> tf.IndexedSlices:
     """Gives the slices the types that the ops take."""
     if not isinstance(gradient, tf.IndexedSlices):
-        raise ValueError(
-            f"The gradient of the dynamic table {name} was made dense, which lost its keys. A "
-            "regularizer does that, and so does a lookup inside tf.while_loop or tf.map_fn, or "
-            "inside a tf.function under a persistent tape."
-        )
+        raise ValueError(DENSE_GRADIENT)
     dtype = accumulator_dtype(storage.options.dtype)
     values = tf.cast(tf.convert_to_tensor(gradient.values, dtype_hint=dtype), dtype)
     shape = tf.constant([0, storage.options.dim])

@@ -15,10 +15,8 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
     """`keras.optimizers.LossScaleOptimizer`, with the same arguments, for sparse gradients.
 
     It looks at every value of a sparse gradient and at no other row, and skips the step on all
-    replicas if any of them overflowed.
+    replicas if any of them overflowed. Keras's own, around one of our optimizers, becomes this.
     """
-
-    trains_dynamic_tables = True
 
     def apply(self, grads: Sequence[Any], trainable_variables: Any = None) -> None:
         super().apply(*join_pairs(grads, trainable_variables))  # Unscaling would hide a repeat.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tf_embeddingbag._library import ops
-from tf_embeddingbag._native import attributes_of_table
+from tf_embeddingbag._lookup_ops import attributes_of_table
 from tf_embeddingbag.optimizers._update import Update
 
 # Those that ResourceEmbeddingBagUpdate takes. The others get a gradient, and then an update.
@@ -43,8 +43,17 @@ def apply(update: Update, gradient: tf.IndexedSlices) -> None:
     else:
         slots = [slot.handle for slot in update.slots]
         ops.resource_sparse_update(
-            update.table.handle, slots, gradient.indices, gradient.values, **update.step_arguments()
+            update.table.handle, slots, *_before_merging(gradient), **update.step_arguments()
         )
+
+
+def _before_merging(gradient: tf.IndexedSlices) -> tuple[tf.Tensor, tf.Tensor]:
+    """An update adds up repeated rows as it goes, which spares storing their sums."""
+    values = gradient.values
+    is_merged = tf.is_symbolic_tensor(values) and values.op.type == "MergeSlices"
+    if is_merged and gradient.indices is values.op.outputs[0] and not values.consumers():
+        return values.op.inputs[0], values.op.inputs[1]
+    return gradient.indices, values
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """The optimizers. Each takes the arguments of its Keras namesake, and a `seed`."""
 
+import functools
 from typing import Any
 
 import keras
@@ -91,9 +92,16 @@ class Adam(SparseOptimizer, keras.optimizers.Adam):
 
 @_serializable
 class Ftrl(SparseOptimizer, keras.optimizers.Ftrl):
-    """`keras.optimizers.Ftrl`, with lazy updates: a row keeps its first value until it is used."""
+    """`keras.optimizers.Ftrl`, with lazy updates: a row keeps its first value until it is used.
+
+    Its formula divides by the learning rate, so a step at a rate of zero changes nothing.
+    """
 
     _needs_step_count = False
+
+    def _dense_rule(self, gradient: tf.Tensor, variable: Any, learning_rate: Any) -> None:
+        step = functools.partial(super()._dense_rule, gradient, variable, learning_rate)
+        tf.cond(tf.not_equal(learning_rate, 0), step, lambda: None)
 
     def _rule(self, index: int) -> Rule:
         settings = [

@@ -71,12 +71,13 @@ def _ftrl(
     step: Step, gradient: tf.Tensor, weights: tf.Tensor, squares: tf.Tensor, linear: tf.Tensor
 ) -> _Rows:
     rate, power, l1, l2, shrinkage, beta = step.cast(step.rate, *step.settings)
-    before = squares**-power
+    old, before = (weights, squares, linear), squares**-power
     squares += tf.square(gradient)
     after = squares**-power
     linear += gradient + 2 * shrinkage * weights - (after - before) / rate * weights
     quadratic = after / rate + 2 * l2 + beta / rate
-    return [(tf.clip_by_value(linear, -l1, l1) - linear) / quadratic, squares, linear]
+    new = ((tf.clip_by_value(linear, -l1, l1) - linear) / quadratic, squares, linear)
+    return [tf.where(tf.equal(rate, 0), *pair) for pair in zip(old, new, strict=True)]
 
 
 RULES: dict[str, Callable[..., _Rows]] = {

@@ -65,7 +65,8 @@ def decode(data, number, dtype, dim):
     body = data[:-4]
     assert seal(body) == data
     *kind, seed, step, slots, cells, count = _HEADER.unpack_from(body)
-    assert (version := kind.pop(1)) in (1, 2)
+    version = kind.pop(1)
+    assert version in (1, 2)
     assert kind == [b"EBDT", number, _ELEMENTS.index(dtype.name), 0, dim]
     evicted = _HISTORY.unpack_from(body, _HEADER.size)[-1] if version > 1 else 0
     start = _HEADER.size + _HISTORY.size * (version > 1)

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tf_embeddingbag._files import sync
+
 
 def read_table(
     path: str | os.PathLike[str],
@@ -49,15 +51,18 @@ def read_table(
 
 def write_files(stem: str, keys: Any, values: Any) -> None:
     """Renaming the values commits both files. If it stops before that, the old ones are whole."""
-    tf.io.gfile.makedirs(os.path.dirname(stem))
+    tf.io.gfile.makedirs(directory := os.path.dirname(stem))
     if (earlier := _keys_file(stem)) != f"{stem}-keys":
         tf.io.gfile.rename(earlier, f"{stem}-keys", overwrite=True)
     files = {f"{stem}-values": values, f"{stem}-keys": keys}
     for path, array in files.items():
         with tf.io.gfile.GFile(f"{path}.partial", "wb") as file:
             file.write(array.tobytes())
+        sync(f"{path}.partial")
     for path in files:
+        sync(directory)  # What a reader infers from the names holds only in this order.
         tf.io.gfile.rename(f"{path}.partial", path, overwrite=True)
+    sync(directory)
 
 
 def _keys_file(stem: str) -> str:

@@ -79,7 +79,7 @@ def safe_embedding_lookup_sparse(
 
 def _pool(params: Variable, bags: Bags, pooling: Pooling, name: str, return_trainable: bool) -> Any:
     if params.table is not None:
-        trainable = anchor = params.table.anchor.value
+        trainable, anchor = params.table.anchor.value, params.table._anchor_to_train()
     else:
         scope = tf.compat.v1.get_variable_scope().name
         with tf.init_scope(), tf.compat.v1.name_scope(f"{scope}/{name}/".lstrip("/")):

@@ -145,6 +145,6 @@ def _separate(pairs: Iterable[Any]) -> tuple[list[Any], dict[Variable, list[tf.I
         if not isinstance(table := getattr(variable, "params", None), Variable):
             ordinary.append((gradient, variable))
         elif gradient is not None:
-            slices = _dynamic.conform(gradient, table.storage, table.name)
+            slices = _dynamic.conform(gradient, table.storage)
             by_table.setdefault(table, []).append(slices)
     return ordinary, by_table

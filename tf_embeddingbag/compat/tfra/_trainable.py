@@ -33,7 +33,7 @@ class TrainableWrapper(_private_api.ResourceVariable):
     @property
     def constraint(self) -> None:
         """An optimizer that is not wrapped asks this before it makes its update."""
-        if _private_api.calling_instance(tf.compat.v1.train.Optimizer) is not None:
+        if _private_api.is_within(tf.compat.v1.train.Optimizer.apply_gradients):
             raise TypeError(
                 f"To train the dynamic table {self.params.name}, wrap the optimizer in "
                 "DynamicEmbeddingOptimizer."

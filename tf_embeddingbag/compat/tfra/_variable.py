@@ -193,7 +193,7 @@ class Variable(keras.layers.Layer):
 
     def _gather_saveables_for_checkpoint(self) -> dict[str, Any]:
         """For a `tf.compat.v1.train.Saver` that is given a list."""
-        if _private_api.calling_instance(tf.compat.v1.train.Saver) is None:
+        if not _private_api.is_within(tf.compat.v1.train.Saver._build):
             return {}
         return {each.name: Saveable(each.storage, each.name) for each in self._with_companions()}
 

@@ -9,6 +9,7 @@ from tf_embeddingbag._distribute import existing_or_default
 from tf_embeddingbag.compat.tfra import _policies
 from tf_embeddingbag.compat.tfra._variable import Variable
 from tf_embeddingbag.layers import DynamicEmbedding
+from tf_embeddingbag.layers._lookup_layer import LookupLayer
 
 _VARIABLE_OPTIONS = ("partitioner", "kv_creator", "restrict_policy", "bp_v2")
 
@@ -57,7 +58,7 @@ class Embedding(DynamicEmbedding):
     def get_config(self) -> dict[str, Any]:
         table, policy = self.table.get_config(), self.params.restrict_policy
         return {
-            **keras.layers.Layer.get_config(self),
+            **LookupLayer.get_config(self),
             "embedding_size": self.embedding_size,
             "value_dtype": table["dtype"],
             **{name: table[name] for name in ("key_dtype", "initializer", "devices")},
@@ -66,13 +67,14 @@ class Embedding(DynamicEmbedding):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Embedding":
+    def _from_own_config(cls, config: dict[str, Any]) -> Any:
         if name := config["restrict_policy"]:
             policy = keras.saving.get_registered_object(name, module_objects=vars(_policies))
             if not (isinstance(policy, type) and issubclass(policy, _policies.RestrictPolicy)):
                 raise ValueError(f"Pass the restrict policy {name!r} in custom_objects.")
             config = {**config, "restrict_policy": policy}
-        return cls(**{**config, "devices": existing_or_default(config["devices"])})
+        config["devices"] = existing_or_default(config["devices"])
+        return super()._from_own_config(config)
 
 
 BasicEmbedding = Embedding

@@ -1,0 +1,108 @@
+"""The inputs that Keras makes up for a model that has no `Input`.
+
+It remembers their shapes alone, and takes them all for float32, in which ids cannot be.
+"""
+
+import contextlib
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_embeddingbag import _marks, _models, _private_api
+from tf_embeddingbag._inputs import AnyTensor, has_float_stand_ins
+from tf_embeddingbag._private_api import wrap
+from tf_embeddingbag._sharing import add_holders_as_users, holds_ours
+from tf_embeddingbag.dynamic._table import DynamicTable
+
+
+def _takes_ids(model: keras.Model) -> bool:
+    return holds_ours(model) or any(_marks.marks_of(weight) for weight in model.weights)
+
+
+@wrap(keras.Model, "_maybe_build")
+def _note_first_call(build: Any, model: keras.Model, call: Any) -> None:
+    """Every call comes through here."""
+    if _models.first_calls.get(model) is not None:
+        build(model, call)
+        return
+    if _lacks_input(model) and isinstance(first := call.first_arg, AnyTensor | keras.KerasTensor):
+        _build_on(model, first.shape, tf.as_dtype(first.dtype))
+    build(model, call)
+    add_holders_as_users(model)
+    arguments = [value for name, value in call.tensor_arguments_dict.items() if name != "mask"]
+    is_data = all(isinstance(leaf, AnyTensor) for leaf in keras.tree.flatten(arguments))
+    is_data &= not (has_float_stand_ins.get() or _private_api.is_inferring_shapes())
+    _models.first_calls[model] = keras.tree.map_structure(_spec_of, arguments) if is_data else None
+
+
+def _spec_of(tensor: AnyTensor) -> tf.TensorSpec:
+    """Dense and with any batch size, as in Keras."""
+    shape = tensor.shape if not tensor.shape.rank else [None, *tensor.shape[1:]]
+    return tf.TensorSpec(shape, tensor.dtype)
+
+
+def _lacks_input(model: keras.Model) -> bool:
+    if model.built or not isinstance(model, keras.Sequential) or not _takes_ids(model):
+        return False
+    return not isinstance(_private_api.sequential_layers(model)[0], keras.layers.InputLayer)
+
+
+def _build_on(model: keras.Sequential, shape: Any, dtype: tf.DType) -> None:
+    """Gives it an `Input`. If that fails, it calls its layers on the data, and meets the cause."""
+    if (shape := tf.TensorShape(shape)).rank is None:
+        return
+    name = "int64" if dtype.is_integer else dtype.name
+    layers = _private_api.sequential_layers(model)
+    layers.insert(0, keras.layers.InputLayer(batch_shape=tuple(shape), dtype=name))
+    with contextlib.suppress(Exception):
+        model.build(tuple(shape))
+    model.built = True
+
+
+@wrap(keras.Sequential, "build")
+def _build_sequential(build: Any, model: keras.Sequential, input_shape: Any = None) -> None:
+    """Tries integers or strings if a lookup refuses the floats."""
+    lacks_input = _lacks_input(model)
+    if _takes_ids(model):
+        model.autocast = False  # It would cast floats to the type of the Input, and not check them.
+    with has_float_stand_ins.set_to(False):
+        build(model, input_shape)
+        layers = _private_api.sequential_layers(model)
+        if (
+            lacks_input
+            and isinstance(layers[0], keras.layers.InputLayer)
+            and not hasattr(model, "inputs")
+        ):
+            tables = [t for t in _private_api.all_layers(layers[1]) if isinstance(t, DynamicTable)]
+            is_text = any(table.key_dtype == "string" for table in tables)
+            _build_on(model, layers.pop(0).batch_shape, tf.string if is_text else tf.int64)
+
+
+@wrap(keras.Model, "build_from_config")
+def _rebuild(build: Any, model: keras.Model, config: Any) -> None:
+    """Keras would swallow a refusal, and then load nothing into the layers after the lookup."""
+    with has_float_stand_ins.set_to(True):
+        build(model, config)
+    add_holders_as_users(model)
+
+
+@wrap(_private_api.export_utils, "_infer_input_signature_from_model")
+def _export_signature(infer: Any, model: keras.Model) -> Any:
+    specs = _models.first_calls.get(model)
+    return specs if specs and _takes_ids(model) else infer(model)
+
+
+@wrap(keras.Model, "_default_save_signature")
+def _default_signature(make: Any, model: keras.Model) -> Any:
+    """Each way of writing a SavedModel traces this, even where it is given another."""
+    if getattr(model, "inputs", None) or not _takes_ids(model):
+        return make(model)
+    specs = _models.first_calls.get(model)
+
+    @tf.function(input_signature=specs or make(model).input_signature, autograph=False)
+    def serving_default(*inputs: Any) -> Any:
+        with has_float_stand_ins.set_to(not specs):  # It was loaded, and has not been called.
+            return model(*inputs)
+
+    return serving_default

@@ -1,0 +1,85 @@
+"""Keras's utilities that copy, set, draw and count a model's weights."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from tf_embeddingbag import _private_api
+from tf_embeddingbag._private_api import wrap
+from tf_embeddingbag._sharing import copies_of_tables
+from tf_embeddingbag.dynamic._anchor import Anchor, Snapshot, anchor_or_same
+from tf_embeddingbag.layers import EmbeddingBag
+
+
+@wrap(keras.Layer, "set_weights")
+def _set_weights(assign: Any, layer: keras.Layer, weights: Sequence[Any]) -> None:
+    """Keras assigns one by one, so a table's refusal would leave other weights changed."""
+    if len(own := layer.weights) == len(weights):
+        for weight, value in zip(own, weights, strict=True):
+            if isinstance(weight, Anchor):
+                weight.check_assignable(value)
+    assign(layer, weights)
+
+
+@wrap(keras.StatelessScope, "__init__")
+def _map_state(
+    start: Any, scope: Any, state_mapping: Any = None, *args: Any, **kwargs: Any
+) -> None:
+    """Keras keeps only the empty value that it is given, so a lookup would read its own table."""
+    pairs = list(state_mapping or ())
+    for weight, value in pairs:
+        other = anchor_or_same(value)
+        if (
+            isinstance(weight, Anchor)
+            and isinstance(other, (Anchor, Snapshot))
+            and other is not weight
+        ):
+            raise ValueError(
+                f"A stateless call cannot put another table in the place of {weight.path}. Pass "
+                "that weight itself, or copy the other table in with set_weights()."
+            )
+    start(scope, pairs, *args, **kwargs)
+
+
+def _keep_tables_shared(make: Any, *args: Any, **kwargs: Any) -> Any:
+    """Only `load_model` would. A clone would get a table for each layer that uses it."""
+    copies = copies_of_tables.get()
+    with copies_of_tables.set_to({} if copies is None else copies):
+        return make(*args, **kwargs)
+
+
+wrap(keras.Model, "from_config")(_keep_tables_shared)
+wrap(keras.Sequential, "from_config")(_keep_tables_shared)
+wrap(_private_api.cloning, "_clone_functional_model")(_keep_tables_shared)
+wrap(_private_api.cloning, "_clone_sequential_model")(_keep_tables_shared)
+
+
+@wrap(keras.callbacks.TensorBoard, "_log_weight_as_image")
+def _draw(draw: Any, callback: Any, weight: Any, *args: Any, **kwargs: Any) -> None:
+    """An image cannot be empty, as the weight of a dynamic table is."""
+    if not isinstance(weight, Anchor):
+        draw(callback, weight, *args, **kwargs)
+
+
+def _summarize(summarize: Any, model: keras.Model, verbose: bool = True) -> str:
+    """Keras counts each byte of a table that it does not know as a parameter."""
+    summary: str = summarize(model, verbose=False)
+    surplus = sum(
+        layer.input_dim * (layer.embeddings.shape[1] - layer.output_dim)
+        for layer in _private_api.all_layers(model)
+        if isinstance(layer, EmbeddingBag) and layer.built and layer.quantization_mode
+    )
+    pattern = r"(Quantized params : )(\d+)(\n.*: (\d+) bytes quantized vs ).*"
+    if surplus and (found := re.search(pattern, summary)):
+        count, size = int(found[2]) - surplus, int(found[4])
+        ending = f"{4 * count} bytes float32 ({4 * count / size:.2f}x smaller)"
+        summary = summary.replace(found[0], f"{found[1]}{count}{found[3]}{ending}")
+    if verbose:
+        _private_api.print_msg(summary)
+    return summary
+
+
+if hasattr(keras.Model, "quantization_summary"):  # Keras 3.12 has none.
+    wrap(keras.Model, "quantization_summary")(_summarize)
