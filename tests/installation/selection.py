@@ -15,6 +15,7 @@ LEFT_OUT = [
     "*::test_an_endless_stream_*",
     "*::test_an_unknown_simd_target_*",
     "*::test_many_steps_equal_those_of_tensorflow_1*",
+    "*::test_loading_takes_at_most_*",
     "*::test_mirrored_workers_*",
     "*::test_parameter_servers_survive_*",
     "*::test_running_out_of_memory_*",
@@ -27,7 +28,7 @@ KEPT_WHOLE = [
     "*::test_the_samples_of_a_page_*",
 ]
 # In each file, every value of these parameters is kept once. `name` is mostly an optimizer's.
-VARIED = ["name", "path", "mode"]
+VARIED = ["name", "path", "mode", "style", "use", "way"]
 
 
 def matches(item, patterns):

@@ -70,13 +70,11 @@ class Ways:
         return self.table.lookup(_KEYS)
 
     def save_export(self, directory):
-        eb.export(self.model, directory / str(time.time_ns()), portable=False)
-        for old in sorted(directory.iterdir())[:-1]:
-            shutil.rmtree(old)
+        eb.export(self.model, directory / "model", portable=False)
 
     def load_export(self, directory):
-        newest = tf.saved_model.load(max(directory.glob("*/saved_model.pb")).parent)
-        return newest.serve(_KEYS[:, None])
+        loaded = tf.saved_model.load(directory / "model")
+        return loaded.serve(_KEYS[:, None])
 
     def save_renamed_keras_file(self, directory):
         self.model.save(directory / "next.keras")
