@@ -1,6 +1,5 @@
 """Every way to build a model, and every way in which Keras and TensorFlow store or copy one."""
 
-import collections
 import copy
 import pickle
 
@@ -24,9 +23,7 @@ def _heads(dense, pooled):
 
 
 def functional(kind, rows):
-    inputs = collections.OrderedDict(
-        (name, keras.Input([3], dtype="int64", name=name)) for name in INPUTS
-    )
+    inputs = {name: keras.Input([3], dtype="int64", name=name) for name in INPUTS}
     layer = make(kind, rows)
     return keras.Model(inputs, _heads(_dense(), {name: layer(inputs[name]) for name in inputs}))
 
@@ -40,7 +37,7 @@ def inputless(kind, rows):
 
 
 @serializable
-class Subclassed(keras.Model):
+class Flat(keras.Model):
     """Its config holds no layer, so loading runs it to make their weights."""
 
     def __init__(self, kind, rows, **options):
@@ -67,7 +64,7 @@ class Subclassed(keras.Model):
 
 
 @serializable
-class Nested(Subclassed):
+class Nested(Flat):
     def hold(self, layer, dense):
         self.towers = {"both": [layer]}
         self.tops = [dense]
@@ -80,7 +77,7 @@ MODELS = {
     "functional": functional,
     "sequential": sequential,
     "inputless": inputless,
-    "subclassed": Subclassed,
+    "subclassed": Flat,
     "nested": Nested,
 }
 
@@ -193,7 +190,7 @@ def assigning_weight_to_weight(model, fresh, _):
 
 @way(PREDICTING, "keras.models.clone_model")
 def cloning(model, fresh, _):
-    if isinstance(model, Subclassed):  # Keras clones no such model.
+    if isinstance(model, Flat):  # Keras clones no such model.
         return _with_weights_of(model, type(model).from_config(model.get_config()))
     return _with_weights_of(model, keras.models.clone_model(model, recursive=True))
 

@@ -70,7 +70,7 @@ def test_where_they_cannot_stay_sparse_they_are_refused(pool):
             call(SPARSE)
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.filterwarnings("error::UserWarning", "ignore:The structure of `inputs`")
 def test_the_dense_ids_of_a_crossing_are_not_taken_for_padded():
     pair = [keras.Input([1], dtype="int64") for _ in range(2)]
     crossing, data = keras.layers.HashedCrossing(4), [np.arange(20)[:, None]] * 2

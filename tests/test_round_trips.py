@@ -127,6 +127,7 @@ def test_an_asynchronous_checkpoint_holds_the_table_as_it_was(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*tf.lite.Interpreter is deprecated")
+@pytest.mark.skipif("litert" not in keras.Model.export.__doc__, reason="Keras is too old.")
 @pytest.mark.parametrize("name", ["bag", "dynamic"])
 def test_the_litert_export_of_keras(name, tmp_path):
     model = trained("sequential", name)

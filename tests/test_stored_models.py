@@ -109,6 +109,8 @@ class MasksZero(keras.Model):
 )
 def test_id_0_and_padding_count_as_they_did(name, expected, tmp_path):
     """Each has mask_zero=True, and but for "inputless" averages an unpooled lookup with padding."""
+    if name == "inputless" and "quantization_config" not in keras.layers.Dense(1).get_config():
+        pytest.skip("This Keras is older than the one that wrote the file's Dense.")
     model = keras.saving.load_model(FIXTURES / f"masks/{name}.keras")
     model.save(tmp_path / "again.keras")
     for each in (model, keras.saving.load_model(tmp_path / "again.keras")):

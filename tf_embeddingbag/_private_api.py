@@ -16,7 +16,6 @@ from keras.src.export import export_utils
 from keras.src.legacy.saving import legacy_h5_format
 from keras.src.models import cloning
 from keras.src.models.functional import Functional
-from keras.src.utils import tracking
 from keras.src.utils.io_utils import print_msg
 from tensorflow.core.function.polymorphism.function_cache import FunctionCache
 from tensorflow.python.checkpoint.tensor_callable import Callable as LazyTensor
@@ -304,8 +303,8 @@ def containers_of(layer: Any) -> dict[str, Any]:
     """The lists and dicts in which it has been given layers. A functional model has its graph."""
     if isinstance(layer, Functional) or getattr(layer, "_functional", None):
         return {}
-    kinds = (tracking.TrackedDict, tracking.TrackedList, tracking.TrackedOrderedDict)
-    return {name: value for name, value in vars(layer).items() if isinstance(value, kinds)}
+    containers = {name: own for name, own in vars(layer).items() if isinstance(own, (dict, list))}
+    return {name: own for name, own in containers.items() if hasattr(own, "tracker")}
 
 
 def sequential_layers(model: keras.Sequential) -> list[Any]:
