@@ -132,7 +132,7 @@ class HandleOp final : public CpuOp {
     // tf.saved_model.load adds this to a name, which is then that load's alone.
     if (absl::StrContains(shared_name_, "_load_")) return FindOrMakeLoaded(context, options);
 
-    const auto handle = tf::MakeResourceHandle<DynamicResource>(context, container_, shared_name_);
+    auto handle = tf::MakeResourceHandle<DynamicResource>(context, container_, shared_name_);
     tf::core::RefCountPtr<DynamicResource> resource;
     TF_RETURN_IF_ERROR(tf::LookupOrCreateResource<DynamicResource>(
         context, handle, &resource, [&](DynamicResource** made) {

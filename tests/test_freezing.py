@@ -96,3 +96,19 @@ def test_freezing_the_table_itself_freezes_it_for_all():
     first, second, table = dynamic_users(trainable=True)
     table.trainable = False
     assert first.trainable_weights == second.trainable_weights == []
+
+
+@pytest.mark.parametrize("kind", USERS)
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_a_table_that_is_unfrozen_inside_a_frozen_layer_trains(kind, is_loaded, tmp_path):
+    layer, other, table = USERS[kind](trainable=True)
+    ids, other.trainable = keras.Input([1], dtype="int64"), False
+    model = keras.Model(ids, call(layer, ids))
+    layer.trainable = False
+    table.trainable = True
+    model = reloaded(model, tmp_path) if is_loaded else model
+    fit(model)
+    assert_array_equal(model(KEY), [[-1]])
+    model.layers[-1].trainable = False
+    other.trainable = False
+    assert model.trainable_weights == []

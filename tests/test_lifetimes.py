@@ -156,7 +156,9 @@ def test_loading_takes_at_most_one_more_copy(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*quantiz")
-@pytest.mark.parametrize("optimizer", [eb.optimizers.Adam, keras.optimizers.Adam])
+@pytest.mark.parametrize(
+    "optimizer", [eb.optimizers.Adam, keras.optimizers.Adam, keras.optimizers.Adafactor]
+)
 @pytest.mark.parametrize("target", ["model", "layer"])
 def test_after_quantizing_the_codes_answer_and_the_floats_are_gone(target, optimizer, tmp_path):
     layer, ids = eb.EmbeddingBag(4, 16), np.array([[1]])
@@ -169,13 +171,13 @@ def test_after_quantizing_the_codes_answer_and_the_floats_are_gone(target, optim
     big = [
         weakref.ref(v.value) for v in (*model.weights, *model.optimizer.variables) if v.ndim == 2
     ]
-    assert len(big) == 3
+    assert len(big) >= 2
 
     (model if target == "model" else layer).quantize("int4")
     assert_array_equal(model.predict(ids, verbose=0), model(ids))
     assert np.abs(model(ids) - floats).max() > 1e-3
     gc.collect()
-    assert [reference() for reference in big] == [None] * 3
+    assert [reference() for reference in big] == [None] * len(big)
     with pytest.raises(tf.errors.InvalidArgumentError, match="quantized since"):
         stale()
 

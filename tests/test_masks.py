@@ -108,3 +108,11 @@ def test_layers_that_follow_see_the_mask_of_a_stock_embedding(make, reader):
         for vectors in (stock, make(mask_zero=True)(ids, pool=False))
     ]
     assert_allclose(*keras.Model(ids, outputs).predict(IDS, verbose=0), rtol=1e-6)
+
+
+def test_a_subclass_decides_its_own_mask():
+    class Own(eb.EmbeddingBag):
+        def compute_mask(self, ids, previous_mask=None):
+            return keras.ops.any(ids > 0, axis=-1)
+
+    assert_array_equal(mask_of(Own(4, 2)(tf.constant([[[1, 0], [0, 0]]]))), [[True, False]])

@@ -60,6 +60,7 @@ class OwnLayer(keras.layers.Layer):
         lambda ids: fixed()(ids % 4),
         lambda ids: keras.Sequential([keras.Input([None], dtype="int64"), fixed()])(ids),
         lambda ids: OwnLayer()(ids),
+        lambda ids: fixed(padding_index=0)(ids + 1),
     ],
 )
 def test_where_they_cannot_stay_sparse_they_are_refused(pool):
@@ -68,6 +69,53 @@ def test_where_they_cannot_stay_sparse_they_are_refused(pool):
     for call in (model, model.predict):
         with pytest.raises(ValueError, match=r"'tags'.*sparse=True"):
             call(SPARSE)
+
+
+def test_a_cast_does_not_hide_that_they_were_sparse():
+    class Casting(OwnLayer):
+        def call(self, ids):
+            return super().call(tf.cast(ids, tf.int32))
+
+    floats, ids = keras.Input([None]), keras.Input([None], dtype="int64")
+    for model in (
+        keras.Model(floats, fixed()(keras.ops.cast(floats, "int64"))),
+        keras.Model(ids, Casting()(ids)),
+    ):
+        with pytest.raises(ValueError, match="sparse=True"):
+            model.predict(SPARSE, verbose=0)
+
+
+@pytest.mark.parametrize("make", [fixed, lambda: dynamic(combiner="sum")])
+@pytest.mark.parametrize("is_subclassed", [False, True])
+def test_a_model_without_an_input_trains_on_two_replicas(make, is_subclassed, mirrored):
+    class Own(keras.Model):
+        def call(self, ids):
+            return self.layer(ids)
+
+    with mirrored.scope():
+        model = Own() if is_subclassed else keras.Sequential([make()])
+        if is_subclassed:
+            model.layer = make()
+        model.compile(eb.optimizers.SGD(4.0), "mae")
+    model.fit(np.array([[1], [2]]), np.zeros([2, 2]), verbose=0)
+    assert_array_equal(model(np.array([[1], [2]])), T[1:3] - 1)
+
+
+def test_a_sequential_without_an_input_exports_for_any_batch(tmp_path):
+    (model := keras.Sequential([fixed()]))(np.array([[1], [2]]))
+    eb.export(model, tmp_path)
+    loaded = tf.saved_model.load(tmp_path)
+    assert_array_equal(loaded.serve([[3]]), T[3:])
+
+
+def test_a_model_need_not_be_hashable():
+    class Own(keras.Model):
+        __hash__ = None
+
+        def call(self, values):
+            return values + 1
+
+    assert Own()(tf.ones([1])) == 2
 
 
 @pytest.mark.filterwarnings("error::UserWarning", "ignore:The structure of `inputs`")

@@ -12,7 +12,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 import tf_embeddingbag as eb
-from tests.layer_kinds import DYNAMIC, IDS, KINDS, ROWS, on_servers, rows_of
+from tests.layer_kinds import DYNAMIC, IDS, KINDS, ROWS, on_servers, rows_of, serializable
 from tests.round_trips import MODELS, PREDICTING, RESUMING, inputs_of
 
 pytestmark = pytest.mark.filterwarnings("error:.*(Skipping|cannot be built):UserWarning")
@@ -135,3 +135,26 @@ def test_the_litert_export_of_keras(name, tmp_path):
     run = tf.lite.Interpreter(str(tmp_path / "model.tflite")).get_signature_runner()
     (answer,) = run(**dict.fromkeys(run.get_input_details(), IDS)).values()
     assert_allclose(answer, model(IDS), atol=1e-6)
+
+
+@serializable
+class Twins(keras.Model):
+    def __init__(self, **options):
+        super().__init__(**options)
+        base = MODELS["sequential"]("dynamic", ROWS)
+        self.towers = [keras.models.clone_model(base) for _ in range(3)]
+        self.towers += [keras.Sequential.from_config(base.get_config()) for _ in range(2)]
+        for tower in self.towers[3:]:
+            tower.build((None, 3))
+
+    def call(self, ids):
+        return [tower(ids) for tower in self.towers]
+
+
+def test_the_clones_that_a_model_makes_stay_apart(tmp_path):
+    (model := Twins())(IDS)
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert_allclose(loaded(IDS), model(IDS))
+    (copy := Twins.from_config(model.get_config()))(IDS)
+    assert len(copy.weights) == len(loaded.weights) == len(model.weights) == 15

@@ -159,3 +159,35 @@ def test_0_1_held_slots_shard_by_shard(way):
         ids = keras.Input([None], dtype="int64")
         model = compiled(keras.Model(ids, eb.EmbeddingBag(4, 2)(ids)), eb.optimizers.SGD(1.0, 0.5))
     assert_array_equal(step(load_fixture(model, "shards", way), tf.range(4)[:, None], 0.0), 1.5 * T)
+
+
+@keras.saving.register_keras_serializable("tests")
+class OneSumForEachWeight(keras.Optimizer):
+    def build(self, variables):
+        super().build(variables)
+        self.sums = [self.add_variable(()) for _ in variables]
+
+    def update_step(self, gradient, variable, learning_rate):
+        total = self.sums[self._get_variable_index(variable)]
+        self.assign_add(total, tf.reduce_sum(tf.abs(gradient := tf.convert_to_tensor(gradient))))
+        self.assign_sub(variable, learning_rate * gradient / total)
+
+
+@pytest.mark.filterwarnings("ignore:.*every row")
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        lambda: eb.optimizers.Adam(0.5, gradient_accumulation_steps=2),
+        lambda: keras.optimizers.Adafactor(0.5),
+        lambda: OneSumForEachWeight(0.5),
+    ],
+)
+def test_state_in_lists_of_other_kinds_goes_by_name_too(optimizer, way, tmp_path):
+    def make(is_built=True, order=("items", "users")):
+        return compiled(two_tables(order), optimizer(), is_built)
+
+    model, inputs = make(order=("users", "items")), {"u": ONE, "i": ONE}
+    step(model, inputs, [-1.0, 20.0])
+    other = carry(model, make, way, tmp_path)
+    assert_allclose(*(step(each, inputs, [3.0, -1.0]) for each in (other, model)), rtol=1e-6)

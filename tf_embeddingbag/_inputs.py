@@ -23,6 +23,7 @@ _KERAS_2_MESSAGE = (
     "add_weight, and calls tf_embeddingbag.embedding_bag on it."
 )
 _SIGNIFICANT_BITS = {tf.bfloat16: 8, tf.float16: 11, tf.float32: 24, tf.float64: 53}
+_SAME_IDS = ("Cast", "EnsureShape", "ExpandDims", "Identity", "Reshape")
 
 # Keras is running a model on float32 stand-ins for its inputs, having forgotten their types.
 has_float_stand_ins = Scoped(False)
@@ -69,6 +70,12 @@ def _is_of_keras_2(value: Any) -> bool:
 
 def refuse_padded(ids: Any, padding: int | str | None) -> None:
     """Refuses sparse ids that a model has made dense, unless what fills the gaps is left out."""
+    while (
+        tf.is_symbolic_tensor(ids)
+        and ids.op.type in _SAME_IDS
+        and not hasattr(ids, "_padded_by_input")
+    ):
+        ids = ids.op.inputs[0]
     if (name := getattr(ids, "_padded_by_input", None)) is not None and padding not in (0, ""):
         raise ValueError(padded_message(name))
 

@@ -7,12 +7,23 @@ import keras
 
 from tf_embeddingbag import _private_api
 
-# The specs of the arguments of each one's first call on data, or None until there is one.
-first_calls: weakref.WeakKeyDictionary[keras.Model, list[Any] | None] = weakref.WeakKeyDictionary()
+# By their ids, since a user's model need not be hashable.
+_called = weakref.WeakValueDictionary[int, keras.Model]()
+
+
+def note_call(model: keras.Model, specs: list[Any] | None) -> None:
+    """`specs` are those of the arguments, or None if they were not data."""
+    _called[id(model)] = model
+    vars(model)["_first_call_specs"] = specs  # Set directly, or Keras would track the list.
+
+
+def first_call_specs(model: keras.Model) -> list[Any] | None:
+    specs: list[Any] | None = vars(model).get("_first_call_specs")
+    return specs
 
 
 def forget_traces(layer: keras.Layer) -> None:
     """Has `fit`, `evaluate` and `predict` trace this layer again."""
-    for model in list(first_calls):
-        if layer in _private_api.all_layers(model):
+    for model in list(_called.values()):
+        if any(each is layer for each in _private_api.all_layers(model)):
             model.train_function = model.test_function = model.predict_function = None

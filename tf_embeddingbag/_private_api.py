@@ -161,7 +161,8 @@ def was_loaded(variable: Any) -> bool:
 
 
 def is_loading_a_model() -> bool:
-    return global_state.get_global_attribute("shared_objects/id_to_obj_map") is not None
+    scopes = ("shared_objects/id_to_obj_map", "safe_mode_saving")
+    return all(global_state.get_global_attribute(scope) is not None for scope in scopes)
 
 
 def is_inferring_shapes() -> bool:
@@ -252,19 +253,28 @@ def own_variables(optimizer: Any) -> list[Any]:
     return list(optimizer._variables)
 
 
-def remove_from_optimizer(optimizer: Any, weight: Any, state: list[Any]) -> None:
-    """As if it had been built without this weight. `state` is the weight and its slots."""
-    count, place = len(optimizer._trainable_variables), optimizer._get_variable_index(weight)
-    gone = set(map(id, state))
-    for name, items in list(vars(optimizer).items()):
-        if name == "_variables":
-            kept = [item for item in items if id(item) not in gone]
-        elif isinstance(items, list) and len(items) == count and id(items[place]) in gone:
-            kept = [item for i, item in enumerate(items) if i != place]
-        else:
-            continue
+def lists_by_weight(optimizer: Any) -> dict[str, list[Any]]:
+    """Its lists that have a variable, or None, for each weight. One is that of the weights."""
+    count = len(optimizer._trainable_variables)
+    return {
+        name: items
+        for name, items in vars(optimizer).items()
+        if isinstance(items, list) and len(items) == count > 0 and name != "_variables"
+        if all(item is None or isinstance(item, (keras.Variable, tf.Variable)) for item in items)
+    }
+
+
+def remove_from_optimizer(optimizer: Any, weight: Any) -> None:
+    """As if it had been built without this weight."""
+    place, lists = optimizer._get_variable_index(weight), lists_by_weight(optimizer)
+    gone = {id(items[place]) for items in lists.values()}
+    kept = {
+        name: [*list(items)[:place], *list(items)[place + 1 :]] for name, items in lists.items()
+    }
+    kept["_variables"] = [each for each in optimizer._variables if id(each) not in gone]
+    for name, items in kept.items():
         # A new list, because a checkpoint refuses one from which anything was deleted.
-        vars(optimizer)[name] = optimizer._track_trackable(ListWrapper(kept), name, overwrite=True)
+        vars(optimizer)[name] = optimizer._track_trackable(ListWrapper(items), name, overwrite=True)
     tracker = optimizer._tracker
     tracker.config["variables"] = tracker.config["variables"][0], optimizer._variables
     tracker.stored_ids["variables"] -= gone
@@ -284,11 +294,14 @@ def restore_now(owner: Trackable, name: str, child: Trackable) -> None:
 
 
 def restore_only_by_name(optimizer: Any, prefix: str) -> None:
-    """What awaits restoration under this prefix is no longer taken by its place in the list."""
-    waiting = awaiting_restoration(optimizer, prefix).values()
-    named = {position.proto_id for positions in waiting for position in positions}
-    for positions in getattr(optimizer._variables, "_deferred_dependencies", {}).values():
-        positions[:] = [position for position in positions if position.proto_id not in named]
+    """If its state awaits restoration under this prefix, its lists take none by position."""
+    if not awaiting_restoration(optimizer, prefix):
+        return
+    getattr(optimizer._variables, "_deferred_dependencies", {}).clear()
+    for name, positions in list(optimizer._deferred_dependencies.items()):
+        children = [child for at in positions for child in at.object_proto.children]
+        if children and all(child.local_name.isdigit() for child in children):
+            del optimizer._deferred_dependencies[name]
 
 
 def steps_of(model: Any) -> Iterator[tuple[Any, list[Any], list[Any]]]:

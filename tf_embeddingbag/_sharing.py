@@ -1,8 +1,8 @@
 """Layers that use a table which others may use too."""
 
 import contextlib
+import uuid
 import weakref
-from collections.abc import Iterable
 from typing import Any
 
 import keras
@@ -12,8 +12,12 @@ from tf_embeddingbag._inputs import refuse_keras_2
 from tf_embeddingbag._scoped import Scoped
 from tf_embeddingbag._sources import is_read_only
 
-# While a model is made from another's configs: the tables so far, by the ids of their originals.
-copies_of_tables = Scoped[dict[int, keras.Layer] | None](None)
+_CONFIG_KEYS = ("table_id", "unfrozen_tables")
+# By their ids, since a user's model need not be hashable.
+_Layers = weakref.WeakValueDictionary[int, keras.Layer]
+
+# While a model is made from another's configs: the copy of each of its tables, once there is one.
+copies_of_tables = Scoped[dict[str, keras.Layer | None] | None](None)
 
 
 class Keras3Layer(keras.layers.Layer):
@@ -29,39 +33,60 @@ class SharingLayer(Keras3Layer):
     """
 
     def __init__(self, **kwargs: Any) -> None:
-        kwargs.pop("table_id", None)  # A subclass's `from_config` may pass it on.
+        # A subclass's `from_config` may pass these on.
+        kwargs = {key: value for key, value in kwargs.items() if key not in _CONFIG_KEYS}
         super().__init__(**kwargs)
-        self._users: weakref.WeakSet[keras.Layer] = weakref.WeakSet()
+        self._table_id = uuid.uuid4().hex
+        self._users: _Layers = weakref.WeakValueDictionary()
+        # Those that were all frozen when this table was unfrozen. It trains through them anyway.
+        self._overruled_users: _Layers = weakref.WeakValueDictionary()
 
-    def _used_tables(self) -> Iterable["SharingLayer"]:
-        return ()
+    def _used_tables(self) -> list[Any]:
+        return []
 
     def _add_user(self, user: keras.Layer) -> None:
-        self._users.add(user)
+        self._users[id(user)] = user
         self._update_weights()
+
+    def _trains_through(self, user: keras.Layer) -> bool:
+        return bool(user.trainable or id(user) in self._overruled_users)
 
     @property
     def trainable(self) -> bool:
         is_in_a_model = bool(self._inbound_nodes)  # Which is then a user too.
-        is_wanted = is_in_a_model or not self._users or any(user.trainable for user in self._users)
+        users = list(self._users.values())
+        is_wanted = is_in_a_model or not users or any(map(self._trains_through, users))
         return bool(self._trainable and is_wanted)
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
-        self._trainable = bool(value)
-        tables = list(self._used_tables())
-        for layer in self._layers:
-            if value or layer not in tables:
-                layer.trainable = value
+        self._set_trainable(bool(value))
+        if value and not self.trainable:
+            self._overruled_users.update(self._users)
         self._update_weights()
+
+    def _set_trainable(self, value: bool) -> None:
+        self._trainable = value
+        self._stop_being_overruled()
+        tables = {id(table) for table in self._used_tables()}
+        for layer in self._layers:
+            if id(layer) not in tables:
+                layer.trainable = value
+            elif value:
+                layer._set_trainable(True)
+
+    def _stop_being_overruled(self) -> None:
+        for table in self._used_tables():
+            table._overruled_users.pop(id(self), None)
+            table._stop_being_overruled()
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Keras skips a value that is there already, and the users may be all that makes it so.
         (object if name == "trainable" else Keras3Layer).__setattr__(self, name, value)
 
-    def _reading_tables(self) -> contextlib.AbstractContextManager[None]:
+    def _reading(self, table: "SharingLayer") -> contextlib.AbstractContextManager[None]:
         """In this scope, a frozen layer gives no gradient to a table that others train."""
-        is_kept_out = not self.trainable and any(table.trainable for table in self._used_tables())
+        is_kept_out = table.trainable and not table._trains_through(self)
         return is_read_only.set_to(is_kept_out or is_read_only.get())
 
     def _update_weights(self) -> None:
@@ -83,16 +108,35 @@ class SharingLayer(Keras3Layer):
 
     def _sharing_config(self) -> dict[str, Any]:
         """For `get_config`."""
-        return {"trainable": self._trainable} | ({"table_id": id(self)} if self._users else {})
+        tables = self._used_tables()
+        config = {
+            "table_id": self._table_id if self._users else None,
+            "unfrozen_tables": [i for i, t in enumerate(tables) if id(self) in t._overruled_users],
+        }
+        return {"trainable": self._trainable} | {key: own for key, own in config.items() if own}
+
+    def _as_shared_config(self) -> dict[str, Any]:
+        """For the config of a user of this table."""
+        config = dict(keras.saving.serialize_keras_object(self))
+        config.pop("shared_object_id", None)
+        # Keras would add this mark on meeting the table again: too late for the first config. While
+        # it loads, the mark would merge the clones that a model's __init__ makes.
+        return (
+            config if _private_api.is_loading_a_model() else config | {"shared_object_id": id(self)}
+        )
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Any:
-        config, copies = dict(config), copies_of_tables.get()
-        if (original := config.pop("table_id", None)) is None or copies is None:
-            return cls._from_own_config(config)
-        if original not in copies:
-            copies[original] = cls._from_own_config(config)
-        return copies[original]
+        copies, original = copies_of_tables.get() or {}, config.get("table_id", "")
+        if (layer := copies.get(original)) is not None:
+            return layer
+        layer = cls._from_own_config({k: v for k, v in config.items() if k not in _CONFIG_KEYS})
+        for place in config.get("unfrozen_tables", ()):
+            layer._used_tables()[place]._overruled_users[id(layer)] = layer
+        layer._update_weights()
+        if original in copies:
+            copies[original] = layer
+        return layer
 
     @classmethod
     def _from_own_config(cls, config: dict[str, Any]) -> Any:

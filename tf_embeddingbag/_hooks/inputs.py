@@ -24,10 +24,10 @@ _MAPPERS = (keras.layers.Hashing, keras.layers.IntegerLookup, keras.layers.Strin
 
 @dataclasses.dataclass
 class _Route:
-    """What becomes of an input that is not of floats, on its way to our layers."""
+    """What becomes of an input on its way to our layers, as ids."""
 
     readers: list[SharingLayer] = dataclasses.field(default_factory=list)
-    is_direct: bool = True
+    keeps_zeros: bool = True
     can_stay_sparse: bool = True
     # The other arguments of the lookups, among them the weights of these ids.
     beside: set[int] = dataclasses.field(default_factory=set)
@@ -36,25 +36,30 @@ class _Route:
     def of(cls, model: keras.Model, source: keras.KerasTensor) -> "_Route":
         route, derived = cls(), {id(source)}
         for operation, inputs, outputs in _private_api.steps_of(model):
-            if derived.isdisjoint(map(id, inputs)):
+            if not (taken := [tensor for tensor in inputs if id(tensor) in derived]):
                 continue
             layers = _private_api.all_layers(operation)
-            route.readers += [layer for layer in layers if isinstance(layer, SharingLayer)]
+            readers = [layer for layer in layers if isinstance(layer, SharingLayer)]
+            if not all(map(_is_float, taken)):  # Floats are weights, or other features.
+                route.readers += readers
             if isinstance(operation, _LOOKUPS):
                 route.beside |= set(map(id, inputs))
                 continue
-            route.is_direct = False
             route.can_stay_sparse &= _keeps_ids_sparse(operation)
-            derived |= {id(output) for output in outputs if not _is_float(output)}
+            ids = {id(output) for output in outputs if not _is_float(output)}
+            route.keeps_zeros &= not ids or type(operation).__name__ == "Cast"
+            derived |= ids
         return route
 
-    def leaves_zeros_out(self) -> bool:
+    def leaves_gaps_out(self) -> bool:
+        """Whether the dense form is right too."""
         lookups = [layer for layer in self.readers if isinstance(layer, LookupLayer)]
-        return bool(lookups) and all({0, ""} & set(layer._paddings()) for layer in lookups)
+        are_padded = all({0, ""} & set(layer._paddings()) for layer in lookups)
+        return self.keeps_zeros and bool(lookups) and are_padded
 
     def keeps_sparse(self) -> bool:
-        """Not where the dense form is right as well, so that dense weights can go with it."""
-        return self.can_stay_sparse and not (self.is_direct and self.leaves_zeros_out())
+        """Not where the dense form is right, so that dense weights can go with it."""
+        return self.can_stay_sparse and not self.leaves_gaps_out()
 
 
 def _keeps_ids_sparse(operation: Any) -> bool:
@@ -67,9 +72,7 @@ def _is_float(tensor: Any) -> bool:
 
 def _routes_of(model: keras.Model) -> list[_Route]:
     if "_routes_of_ids" not in vars(model):  # Set directly, or Keras would track and save the list.
-        vars(model)["_routes_of_ids"] = [
-            _Route() if _is_float(source) else _Route.of(model, source) for source in model.inputs
-        ]
+        vars(model)["_routes_of_ids"] = [_Route.of(model, source) for source in model.inputs]
     return list(vars(model)["_routes_of_ids"])
 
 
@@ -90,7 +93,7 @@ def _checked(value: Any, source: keras.KerasTensor, route: _Route) -> Any:
     if not route.readers or not isinstance(value, AnyTensor):
         return value
     is_filled = _would_be_filled(value, source) and not route.keeps_sparse()
-    if is_filled and not route.leaves_zeros_out():
+    if is_filled and not route.leaves_gaps_out():
         raise ValueError(padded_message(source.name))
     dtype = tf.as_dtype(source.dtype)
     may_change = value.dtype.is_floating or (

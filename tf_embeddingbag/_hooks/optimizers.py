@@ -91,9 +91,21 @@ def _add_slot(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    slot = add(optimizer, reference_variable, name, *args, **kwargs)
-    _slots.record(optimizer, reference_variable, name, slot)
-    return slot
+    with _slots.new_slot.set_to((reference_variable, name)):
+        return add(optimizer, reference_variable, name, *args, **kwargs)
+
+
+@wrap(keras.Optimizer, "add_variable")
+def _add_variable(add: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+    variable = add(optimizer, *args, **kwargs)
+    _slots.record(optimizer, variable)
+    return variable
+
+
+@wrap(keras.Optimizer, "_backend_apply_gradients")
+def _step(step: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+    _slots.restore_waiting(optimizer)
+    return step(optimizer, *args, **kwargs)
 
 
 @wrap(keras.Optimizer, "save_own_variables")

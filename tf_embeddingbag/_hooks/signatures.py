@@ -23,23 +23,29 @@ def _takes_ids(model: keras.Model) -> bool:
 @wrap(keras.Model, "_maybe_build")
 def _note_first_call(build: Any, model: keras.Model, call: Any) -> None:
     """Every call comes through here."""
-    if _models.first_calls.get(model) is not None:
+    if _models.first_call_specs(model) is not None:
         build(model, call)
         return
-    if _lacks_input(model) and isinstance(first := call.first_arg, AnyTensor | keras.KerasTensor):
-        _build_on(model, first.shape, tf.as_dtype(first.dtype))
+    first = call.first_arg
+    is_typed = isinstance(first, AnyTensor | keras.KerasTensor) and not has_float_stand_ins.get()
+    if is_typed and _lacks_input(model):
+        _build_on(model, _any_batch(first.shape), tf.as_dtype(first.dtype))
     build(model, call)
     add_holders_as_users(model)
     arguments = [value for name, value in call.tensor_arguments_dict.items() if name != "mask"]
     is_data = all(isinstance(leaf, AnyTensor) for leaf in keras.tree.flatten(arguments))
     is_data &= not (has_float_stand_ins.get() or _private_api.is_inferring_shapes())
-    _models.first_calls[model] = keras.tree.map_structure(_spec_of, arguments) if is_data else None
+    _models.note_call(model, keras.tree.map_structure(_spec_of, arguments) if is_data else None)
 
 
 def _spec_of(tensor: AnyTensor) -> tf.TensorSpec:
-    """Dense and with any batch size, as in Keras."""
-    shape = tensor.shape if not tensor.shape.rank else [None, *tensor.shape[1:]]
-    return tf.TensorSpec(shape, tensor.dtype)
+    """Dense, as in Keras."""
+    return tf.TensorSpec(_any_batch(tensor.shape), tensor.dtype)
+
+
+def _any_batch(shape: Any) -> tf.TensorShape:
+    shape = tf.TensorShape(shape)
+    return tf.TensorShape([None, *shape[1:]]) if shape.rank else shape
 
 
 def _lacks_input(model: keras.Model) -> bool:
@@ -68,15 +74,23 @@ def _build_sequential(build: Any, model: keras.Sequential, input_shape: Any = No
         model.autocast = False  # It would cast floats to the type of the Input, and not check them.
     with has_float_stand_ins.set_to(False):
         build(model, input_shape)
-        layers = _private_api.sequential_layers(model)
+        first, *layers = _private_api.sequential_layers(model)
         if (
             lacks_input
-            and isinstance(layers[0], keras.layers.InputLayer)
+            and isinstance(first, keras.layers.InputLayer)
             and not hasattr(model, "inputs")
         ):
-            tables = [t for t in _private_api.all_layers(layers[1]) if isinstance(t, DynamicTable)]
+            tables = [t for t in _private_api.all_layers(layers[0]) if isinstance(t, DynamicTable)]
             is_text = any(table.key_dtype == "string" for table in tables)
-            _build_on(model, layers.pop(0).batch_shape, tf.string if is_text else tf.int64)
+            del _private_api.sequential_layers(model)[0]
+            _build_on(model, first.batch_shape, tf.string if is_text else tf.int64)
+
+
+@wrap(keras.Model, "_symbolic_build")
+def _build_for_a_strategy(build: Any, model: keras.Model, *args: Any, **kwargs: Any) -> None:
+    """Keras runs the model on the mean of the replicas' batches."""
+    with has_float_stand_ins.set_to(model._distribute_strategy is not None):
+        build(model, *args, **kwargs)
 
 
 @wrap(keras.Model, "build_from_config")
@@ -89,7 +103,7 @@ def _rebuild(build: Any, model: keras.Model, config: Any) -> None:
 
 @wrap(_private_api.export_utils, "_infer_input_signature_from_model")
 def _export_signature(infer: Any, model: keras.Model) -> Any:
-    specs = _models.first_calls.get(model)
+    specs = _models.first_call_specs(model)
     return specs if specs and _takes_ids(model) else infer(model)
 
 
@@ -98,7 +112,7 @@ def _default_signature(make: Any, model: keras.Model) -> Any:
     """Each way of writing a SavedModel traces this, even where it is given another."""
     if getattr(model, "inputs", None) or not _takes_ids(model):
         return make(model)
-    specs = _models.first_calls.get(model)
+    specs = _models.first_call_specs(model)
 
     @tf.function(input_signature=specs or make(model).input_signature, autograph=False)
     def serving_default(*inputs: Any) -> Any:

@@ -1,14 +1,14 @@
 """Keras's utilities that copy, set, draw and count a model's weights."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
 
 from tf_embeddingbag import _private_api
 from tf_embeddingbag._private_api import wrap
-from tf_embeddingbag._sharing import copies_of_tables
+from tf_embeddingbag._sharing import SharingLayer, copies_of_tables
 from tf_embeddingbag.dynamic._anchor import Anchor, Snapshot, anchor_or_same
 from tf_embeddingbag.layers import EmbeddingBag
 
@@ -43,11 +43,28 @@ def _map_state(
     start(scope, pairs, *args, **kwargs)
 
 
-def _keep_tables_shared(make: Any, *args: Any, **kwargs: Any) -> Any:
-    """Only `load_model` would. A clone would get a table for each layer that uses it."""
-    copies = copies_of_tables.get()
-    with copies_of_tables.set_to({} if copies is None else copies):
-        return make(*args, **kwargs)
+def _keep_tables_shared(make: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
+    """Only `load_model` would. A clone would get a table for each layer that uses it.
+
+    The first argument is a model to clone, or a class that is given a config.
+    """
+    tables = set(_table_ids([first, *args[:1], kwargs.get("config")]))
+    if tables <= set(copies_of_tables.get() or ()):  # It is part of the model that is being made.
+        return make(first, *args, **kwargs)
+    with copies_of_tables.set_to(dict.fromkeys(tables)):
+        return make(first, *args, **kwargs)
+
+
+def _table_ids(source: Any) -> Iterator[str]:
+    if isinstance(source, dict):
+        yield from [source["table_id"]] if isinstance(source.get("table_id"), str) else []
+        source = list(source.values())
+    if isinstance(source, (list, tuple)):
+        for each in source:
+            yield from _table_ids(each)
+    for layer in _private_api.all_layers(source):
+        if isinstance(layer, SharingLayer) and layer._users:
+            yield layer._table_id
 
 
 wrap(keras.Model, "from_config")(_keep_tables_shared)

@@ -72,8 +72,9 @@ class LookupLayer(SharingLayer):
 
     def _set_mask_metadata(self, inputs: Any, outputs: Any, previous_mask: Any) -> None:
         """Keras's hook. Unlike `compute_mask`, it can tell from the result whether it is pooled."""
-        if not tf.is_tensor(outputs) and not isinstance(outputs, keras.KerasTensor):
-            super()._set_mask_metadata(inputs, outputs, previous_mask)  # A subclass's structure.
+        is_one = tf.is_tensor(outputs) or isinstance(outputs, keras.KerasTensor)
+        if not is_one or type(self).compute_mask is not LookupLayer.compute_mask:  # In a subclass.
+            super()._set_mask_metadata(inputs, outputs, previous_mask)
         elif (rank := tf.TensorShape(outputs.shape).rank or 0) >= 3:
             ids = inputs if hasattr(inputs, "shape") else as_any_tensor(inputs, tf.int64)
             mask = self._mask_for(ids, previous_mask, len(ids.shape) == rank)

@@ -121,7 +121,7 @@ class DynamicEmbedding(LookupLayer):
     ) -> AnyTensor:
         keys = without_stand_ins(as_any_tensor(indices, tf.int64))
         check_rank(keys.shape, pool := self._pools(pool))
-        with self._reading_tables():
+        with self._reading(self.table):
             source = self.table._row_source()
         weights = as_weights(weights, source)
 
@@ -137,14 +137,11 @@ class DynamicEmbedding(LookupLayer):
         return tf.cast(bags.restore(source.pool(bags, pooling)), self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:
-        table = keras.saving.serialize_keras_object(self.table)
-        # Keras would add this mark on meeting the table again: too late for the first config.
-        table["shared_object_id"] = id(self.table)
         return {
             **super().get_config(),
             "output_dim": self.output_dim,
             "combiner": self.combiner,
-            "table": table,
+            "table": self.table._as_shared_config(),
             "padding_index": self.padding_index,
             "max_norm": self.max_norm,
         }

@@ -130,7 +130,7 @@ class MultiEmbeddingBag(SharingLayer):
         for feature in self.features:
             table, label = self._table_of(feature), _label(feature)
             ids, factors = indices[feature], (weights or {}).get(feature)
-            with blaming(label), self._reading_tables():
+            with blaming(label), self._reading(table):
                 if type(table) is EmbeddingBag and table.activity_regularizer is None:
                     lookups[label] = table._lookup(ids, factors, masks=[masks.get(feature)])
                 else:  # Its own call does more than a lookup in a matrix.
@@ -224,14 +224,10 @@ class MultiEmbeddingBag(SharingLayer):
 
     def get_config(self) -> dict[str, Any]:
         """Lists of pairs, because their order matters, and tools that rewrite JSON sort keys."""
-        # The mark keeps a table shared with the rest of a model; see DynamicEmbedding.
-        tables = [
-            [name, {**keras.saving.serialize_keras_object(table), "shared_object_id": id(table)}]
-            for name, table in self.tables.items()
-        ]
         return {
             **super().get_config(),
-            "tables": tables,
+            **self._sharing_config(),
+            "tables": [[name, table._as_shared_config()] for name, table in self.tables.items()],
             "features": [list(pair) for pair in self.features.items()],
             "concatenate": self.concatenate,
         }

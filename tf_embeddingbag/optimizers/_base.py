@@ -80,9 +80,8 @@ class SparseOptimizer(keras.optimizers.Optimizer):
         with tf.init_scope(), self._distribution_strategy.extended.colocate_vars_with(table):
             dtype = accumulator_dtype(table.dtype).name
             shape = self._slot_shape(name, variable.shape)
-            slot = self.add_variable(shape, initializer, dtype, name=f"{path}_{name}")
-        _slots.record(self, variable, name, slot)
-        return slot
+            with _slots.new_slot.set_to((variable, name)):
+                return self.add_variable(shape, initializer, dtype, name=f"{path}_{name}")
 
     def _slot_shape(self, name: str, shape: Any) -> Any:
         return shape
