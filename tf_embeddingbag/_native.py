@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from tf_embeddingbag import _portable, _private_api, _rereading
@@ -56,8 +57,11 @@ def _copy_rows(table: tf.Variable, request: Request) -> tuple[tf.Tensor, Request
     if tf.reduce_any(bad):
         return None
     unique = ops.unique_keys(tf.where(kept, ids, -1), padded=True, padding_index=-1)
-    rows = pool(table, Bags(unique.unique_keys[:, None]), Pooling())
-    return rows, Request(*renumbered(bags, pooling, unique.numbers), label)
+    # In the table's order, on which the last bits of a GPU's gradient depend.
+    distinct, places = np.unique(unique.unique_keys, return_inverse=True)
+    numbers = np.append(places, -1)[unique.numbers.numpy()]  # Padding stays -1.
+    rows = pool(table, Bags(tf.constant(distinct[:, None])), Pooling())
+    return rows, Request(*renumbered(bags, pooling, tf.constant(numbers)), label)
 
 
 def as_input(table: Table) -> tf.Tensor:

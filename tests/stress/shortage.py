@@ -123,7 +123,8 @@ def filled_table(keys, dim=256):
 def test_a_delta_that_does_not_fit_removes_nothing():
     old, new = np.arange(100), np.arange(100, 100_000)
     table = filled_table(old)
-    delta = eb.Delta(tf.constant(new), tf.ones([len(new), 256]), tf.constant(old), "int64", 0, 2, 1)
+    rows, last = tf.ones([len(new), 256]), table.export_delta().stamp
+    delta = eb.Delta(tf.constant(new), rows, tf.constant(old), "int64", 0, 2, follows=last)
     until_enough(
         lambda: table.apply_delta(delta),
         lambda: assert_array_equal(np.sort(table.export()[0]), old),
