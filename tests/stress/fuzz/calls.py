@@ -1,5 +1,8 @@
 """Makes one call of an op, and has its outcome judged."""
 
+import math
+import types
+
 import numpy as np
 import tensorflow as tf
 
@@ -63,13 +66,21 @@ def _map(function, value):
     return [function(each) for each in value] if isinstance(value, list) else function(value)
 
 
+def _as_array(result):
+    """NumPy refuses an empty array whose other axes are vast, so its shape stands in."""
+    shape = tuple(result.shape)
+    if 0 in shape and math.prod(filter(None, shape)) * result.dtype.size >= 2**63:
+        return types.SimpleNamespace(shape=shape, size=0)
+    return result.numpy()
+
+
 def _judge(name, results, shapes, arguments):
     if isinstance(shapes, Exception):
         raise AssertionError("The kernel accepts what the shape function refuses.") from shapes
     for shape, result in zip(shapes or [], tf.nest.flatten(results), strict=False):
         assert shape.is_compatible_with(result.shape), f"The shape function promised {shape}."
     if results is not None and name != "DynamicTableHandle":
-        results = tf.nest.map_structure(lambda result: result.numpy(), results)
+        results = tf.nest.map_structure(_as_array, results)
     with np.errstate(all="ignore"):
         OPS[name].judge(results, **arguments)
 

@@ -49,6 +49,10 @@ def _make_slots(rng, table, rule):
     return [Variable(numbers(rng, shape, dtype) + 3) for _ in range(_RULES[rule][0])]
 
 
+def _is_idle(rule, learning_rate):
+    return rule.startswith("ftrl") and learning_rate == 0
+
+
 def _step(w, s, g, rule, learning_rate, earlier_steps, weight_decay, settings):
     """Returns the rows `w` after a step with the gradient `g`, and updates the slots `s`."""
     assert (len(s), settings.size) == _RULES[rule]
@@ -73,6 +77,8 @@ def _step(w, s, g, rule, learning_rate, earlier_steps, weight_decay, settings):
         s[-1] = np.maximum(s[-1], s[1])
         bias = 1 - settings[:2] ** (earlier_steps + 1.0)
         return w - s[0] * (rate * np.sqrt(bias[1]) / bias[0]) / (np.sqrt(s[-1]) + settings[2])
+    if _is_idle(rule, rate):
+        return w
     power, l1, l2, shrinkage, beta = settings
     power = 0.5 if rule == "ftrl" else -power
     before, s[0] = s[0] ** power, s[0] + g**2
@@ -163,7 +169,9 @@ def _dynamic(_, table, keys, values, initial_slots, T, **step):
     assert (T, values.dtype) == (dtype, accumulator(dtype))
     keys, gradient = _merge(keys, values, (table.dim,))
     rows = _step(table.rows(keys), list(initial_slots.flat), gradient, **step)
-    expected = table.before | dict(zip(keys.tolist(), rows, strict=True))
+    expected = dict(table.before)
+    if not _is_idle(step["rule"], step["learning_rate"]):
+        expected |= zip(keys.tolist(), rows, strict=True)
     assert table.after.keys() == expected.keys()
     close(np.array([table.after[key] for key in expected], dtype), np.array([*expected.values()]))
 
