@@ -83,7 +83,8 @@ def recompute_grad(make, _):
 
 @use()
 def recompute_grad_in_a_function(make, _):
-    return stepped(make(), lambda lookup: tf.recompute_grad(lookup)(TENSOR), tf.function)
+    """Unless it waits, one weight's update can overtake the recomputing, with stock layers too."""
+    return stepped(make(), lambda f: tf.recompute_grad(f)(TENSOR), tf.function, waits=True)
 
 
 @use("tf.custom_gradient", "tf.grad_pass_through", "keras.ops.custom_gradient")
