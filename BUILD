@@ -17,7 +17,8 @@ cc_binary(
     # TensorFlow exports part of an older Highway. Ours must come first in the search order.
     deps = [
         "@highway",  # do not sort
-        "//kernels",
+        "//kernels:tensorflow/cpu",
+        "//kernels:tensorflow/table",
         "//ops",
-    ] + (["//kernels/gpu"] if ARCHITECTURES else []),
+    ] + (["//kernels:gpu"] if ARCHITECTURES else []),
 )

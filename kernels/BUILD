@@ -1,35 +1,77 @@
-load("//tools:options.bzl", "COPTS")
+load("//tools:cuda.bzl", "cuda_objects")
+load("//tools:options.bzl", "COPTS", "HIGHWAY_DEFINES")
+load(":folders.bzl", "FOLDERS")
 
-cc_library(
-    name = "attributes",
-    hdrs = ["attributes.h"],
-    visibility = [
-        "//kernels:__subpackages__",
-        "//ops:__pkg__",
-    ],
-    deps = ["@tensorflow//:framework"],
+CUDA_FOLDERS = [folder for folder in FOLDERS if folder.startswith("cuda/")]
+
+# What ties the GPU's OpKernels to a real GPU. The simulation in tests/cuda has its own.
+PLATFORM = "tensorflow/gpu/platform.cc"
+
+# A library for each folder. That of a CUDA folder has only its headers.
+[
+    cc_library(
+        name = folder,
+        srcs = [] if folder in CUDA_FOLDERS else glob(
+            [folder + "/*.cc"],
+            allow_empty = True,
+            exclude = [PLATFORM],
+        ),
+        hdrs = glob([folder + "/*.h"]),
+        copts = COPTS,
+        linkstatic = True,
+        local_defines = HIGHWAY_DEFINES,
+        # Highway includes a loop's source file once for each instruction set.
+        textual_hdrs = glob([folder + "/*.cc"]) if folder == "cpu/simd" else [],
+        visibility = [
+            "//:__pkg__",
+            "//tests/cuda:__pkg__",
+        ],
+        deps = uses,
+        # OpKernels register themselves.
+        alwayslink = folder.startswith("tensorflow/"),
+    )
+    for folder, uses in FOLDERS.items()
+]
+
+CUDA_HOST_SOURCES = glob(["cuda/runtime/*.cc"])
+
+CUDA_KERNELS = glob(
+    [folder + "/*.cc" for folder in CUDA_FOLDERS],
+    exclude = CUDA_HOST_SOURCES,
 )
 
-# The CPU's OpKernels. They check, allocate, and call the level below.
 cc_library(
-    name = "kernels",
-    srcs = glob(
-        [
-            "*.cc",
-            "*.h",
-        ],
-        exclude = ["attributes.h"],
-    ),
+    name = "cuda_headers",
+    visibility = ["//tests/cuda:__pkg__"],
+    deps = CUDA_FOLDERS,
+)
+
+cuda_objects(
+    name = "cuda_objects",
+    srcs = CUDA_KERNELS + glob(["cuda/runtime/*.cu"]),
+    deps = [":cuda_headers"],
+)
+
+cc_library(
+    name = "gpu",
+    srcs = CUDA_HOST_SOURCES + [
+        PLATFORM,
+        ":cuda_objects",
+    ],
     copts = COPTS,
     linkstatic = True,
     visibility = ["//:__pkg__"],
     deps = [
-        ":attributes",
-        "//kernels/core",
-        "//kernels/cpu",
-        "//kernels/dynamic",
-        "//kernels/shared",
-        "@tensorflow//:framework",
+        ":cuda_headers",
+        ":tensorflow/gpu",
+        "@cuda//:runtime",
     ],
     alwayslink = True,
+)
+
+# All but the calls of CUB and cuBLAS. An ordinary compiler turns these into their simulation.
+filegroup(
+    name = "simulated_sources",
+    srcs = CUDA_KERNELS + [name for name in CUDA_HOST_SOURCES if not name.endswith("/cublas.cc")],
+    visibility = ["//tests/cuda:__pkg__"],
 )

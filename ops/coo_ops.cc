@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "ops/positions.h"
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"
 
@@ -16,6 +17,7 @@ using tensorflow::shape_inference::InferenceContext;
 using tensorflow::shape_inference::ShapeHandle;
 
 absl::Status CooSumShape(InferenceContext* c) {
+  using Op = at::CooSum;
   std::vector<int64_t> axes;
   bool keepdims = false;
   ShapeHandle indices;
@@ -24,13 +26,13 @@ absl::Status CooSumShape(InferenceContext* c) {
   DimensionHandle entries;
   TF_RETURN_IF_ERROR(c->GetAttr("axes", &axes));
   TF_RETURN_IF_ERROR(c->GetAttr("keepdims", &keepdims));
-  TF_RETURN_IF_ERROR(c->WithRank(c->input(0), 2, &indices));
-  TF_RETURN_IF_ERROR(c->WithRankAtLeast(c->input(1), 1, &values));
-  TF_RETURN_IF_ERROR(c->WithRank(c->input(2), 1, &dense_shape));
+  TF_RETURN_IF_ERROR(c->WithRank(c->input(Op::kIndices), 2, &indices));
+  TF_RETURN_IF_ERROR(c->WithRankAtLeast(c->input(Op::kValues), 1, &values));
+  TF_RETURN_IF_ERROR(c->WithRank(c->input(Op::kDenseShape), 1, &dense_shape));
   TF_RETURN_IF_ERROR(c->Merge(c->Dim(indices, 0), c->Dim(values, 0), &entries));
-  c->set_output(0, c->UnknownShapeOfRank(2));
-  c->set_output(1, c->UnknownShape());
-  c->set_output(2, c->Vector(entries));
+  c->set_output(Op::kOutputIndices, c->UnknownShapeOfRank(2));
+  c->set_output(Op::kOutputValues, c->UnknownShape());
+  c->set_output(Op::kGroupOf, c->Vector(entries));
   if (!InferenceContext::ValueKnown(c->Dim(indices, 1)) || !InferenceContext::RankKnown(values)) {
     return absl::OkStatus();
   }
@@ -45,8 +47,8 @@ absl::Status CooSumShape(InferenceContext* c) {
     const bool summed = std::count(axes.begin(), axes.end(), sparse_rank + i - 1) > 0;
     if (!summed || keepdims) output.push_back(summed ? c->MakeDim(1) : c->Dim(values, i));
   }
-  c->set_output(0, c->Matrix(output[0], keepdims ? sparse_rank : kept));
-  c->set_output(1, c->MakeShape(output));
+  c->set_output(Op::kOutputIndices, c->Matrix(output[0], keepdims ? sparse_rank : kept));
+  c->set_output(Op::kOutputValues, c->MakeShape(output));
   return absl::OkStatus();
 }
 
@@ -81,9 +83,10 @@ REGISTER_OP("CooSumGrad")
     .Attr("T: {half, bfloat16, float, double}")
     .Attr("summed: list(int)")
     .SetShapeFn([](InferenceContext* c) -> absl::Status {
+      using Op = at::CooSumGrad;
       ShapeHandle values;
-      TF_RETURN_IF_ERROR(c->MakeShapeFromShapeTensor(2, &values));
-      c->set_output(0, values);
+      TF_RETURN_IF_ERROR(c->MakeShapeFromShapeTensor(Op::kValuesShape, &values));
+      c->set_output(Op::kValuesGrad, values);
       return absl::OkStatus();
     });
 

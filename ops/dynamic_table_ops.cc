@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "ops/positions.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"
@@ -65,12 +66,14 @@ REGISTER_OP("DynamicTableLookup")
     .Attr("T: {half, bfloat16, float, double}")
     .Attr("counts_occurrences: bool = false")
     .SetShapeFn([](InferenceContext* c) -> absl::Status {
+      using Op = at::DynamicTableLookup;
       ShapeHandle anchor;
       ShapeHandle values;
-      TF_RETURN_IF_ERROR(c->WithRank(c->input(2), 2, &anchor));
-      TF_RETURN_IF_ERROR(c->Concatenate(c->input(1), c->Vector(c->Dim(anchor, 1)), &values));
-      c->set_output(0, values);
-      c->set_output(1, c->input(1));
+      TF_RETURN_IF_ERROR(c->WithRank(c->input(Op::kAnchor), 2, &anchor));
+      TF_RETURN_IF_ERROR(
+          c->Concatenate(c->input(Op::kKeys), c->Vector(c->Dim(anchor, 1)), &values));
+      c->set_output(Op::kValues, values);
+      c->set_output(Op::kExists, c->input(Op::kKeys));
       return absl::OkStatus();
     });
 
@@ -175,13 +178,14 @@ REGISTER_OP("UniqueKeys")
     .Attr("padded: bool = false")
     .Attr("padding_index: int = 0")
     .SetShapeFn([](InferenceContext* c) -> absl::Status {
+      using Op = at::UniqueKeys;
       int64_t shards = 0;
       TF_RETURN_IF_ERROR(c->GetAttr("num_shards", &shards));
       const ShapeHandle unique = c->Vector(c->UnknownDim());
-      c->set_output(0, unique);
-      c->set_output(1, c->input(0));
-      c->set_output(2, unique);
-      c->set_output(3, c->Vector(shards));
+      c->set_output(Op::kUniqueKeys, unique);
+      c->set_output(Op::kNumbers, c->input(Op::kKeys));
+      c->set_output(Op::kOccurrences, unique);
+      c->set_output(Op::kShardSizes, c->Vector(shards));
       return absl::OkStatus();
     });
 

@@ -18,7 +18,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "kernels/attributes.h"
+#include "ops/attributes.h"
+#include "ops/positions.h"
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"
 #include "tensorflow/core/platform/statusor.h"
@@ -29,6 +30,8 @@ namespace {
 using tensorflow::shape_inference::DimensionHandle;
 using tensorflow::shape_inference::InferenceContext;
 using tensorflow::shape_inference::ShapeHandle;
+using Forward = at::EmbeddingBag;
+using Gradient = at::ResourceEmbeddingBagGrad;
 
 enum class Source : uint8_t { kTensor, kVariable, kDynamicTable };
 
@@ -39,10 +42,10 @@ struct LookupShapes {
   ShapeHandle output;
 };
 
-ShapeHandle TableShape(InferenceContext* c, Source source, int table) {
+ShapeHandle TableShape(InferenceContext* c, Source source, int table, int n) {
   if (source == Source::kTensor) return c->input(table);
-  // The anchors are the last of six lists.
-  if (source == Source::kDynamicTable) return c->input(c->num_inputs() / 6 * 5 + table);
+  if (source == Source::kDynamicTable)
+    return c->input(at::DynamicEmbeddingBag::kAnchor * n + table);
   const auto* contents = c->input_handle_shapes_and_types(table);
   return contents && !contents->empty() ? contents->front().shape : c->UnknownShape();
 }
@@ -54,18 +57,19 @@ absl::StatusOr<std::vector<LookupShapes>> InferLookups(InferenceContext* c, Sour
   std::vector<LookupShapes> lookups(n);
   for (int i = 0; i < n; ++i) {
     LookupShapes& shapes = lookups[i];
-    TF_RETURN_IF_ERROR(c->WithRankAtLeast(TableShape(c, source, i), 1, &shapes.table));
+    TF_RETURN_IF_ERROR(c->WithRankAtLeast(TableShape(c, source, i, n), 1, &shapes.table));
     TF_RETURN_IF_ERROR(c->Subshape(shapes.table, 1, &shapes.row));
-    TF_RETURN_IF_ERROR(c->WithRankAtLeast(c->input(n + i), 1, &shapes.indices));
+    TF_RETURN_IF_ERROR(c->WithRankAtLeast(c->input(Forward::kIndices * n + i), 1, &shapes.indices));
     if (weighted[i])
-      TF_RETURN_IF_ERROR(c->Merge(shapes.indices, c->input(3 * n + i), &shapes.indices));
+      TF_RETURN_IF_ERROR(
+          c->Merge(shapes.indices, c->input(Forward::kWeights * n + i), &shapes.indices));
 
     ShapeHandle bags;
     if (ragged[i]) {
       ShapeHandle row_splits;
       DimensionHandle count;
       TF_RETURN_IF_ERROR(c->WithRank(shapes.indices, 1, &shapes.indices));
-      TF_RETURN_IF_ERROR(c->WithRank(c->input(2 * n + i), 1, &row_splits));
+      TF_RETURN_IF_ERROR(c->WithRank(c->input(Forward::kRowSplits * n + i), 1, &row_splits));
       TF_RETURN_IF_ERROR(c->Subtract(c->Dim(row_splits, 0), 1, &count));
       bags = c->Vector(count);
     } else {
@@ -82,8 +86,9 @@ absl::Status ForwardShapes(InferenceContext* c) {
   TF_ASSIGN_OR_RETURN(const auto combiners, PerTable<std::string>(c, "combiner", "sum"));
   const int n = static_cast<int>(lookups.size());
   for (int i = 0; i < n; ++i) {
-    c->set_output(i, lookups[i].output);
-    c->set_output(n + i, combiners[i] == "max" ? lookups[i].output : c->Vector(0));
+    c->set_output(Forward::kOutput * n + i, lookups[i].output);
+    c->set_output(Forward::kArgmax * n + i,
+                  combiners[i] == "max" ? lookups[i].output : c->Vector(0));
   }
   return absl::OkStatus();
 }
@@ -100,10 +105,11 @@ absl::Status GradientShapes(InferenceContext* c) {
     if (kSource == Source::kVariable) {
       const ShapeHandle rows = c->Vector(c->UnknownDim());
       TF_RETURN_IF_ERROR(c->Concatenate(rows, lookups[i].row, &params_grad));
-      c->set_output(2 * n + i, rows);
+      c->set_output(Gradient::kRows * n + i, rows);
     }
-    c->set_output(i, wants_params[i] ? params_grad : c->Vector(0));
-    c->set_output(n + i, weighted[i] && wants_weights[i] ? lookups[i].indices : c->Vector(0));
+    c->set_output(Gradient::kParamsGrad * n + i, wants_params[i] ? params_grad : c->Vector(0));
+    c->set_output(Gradient::kWeightsGrad * n + i,
+                  weighted[i] && wants_weights[i] ? lookups[i].indices : c->Vector(0));
   }
   return absl::OkStatus();
 }

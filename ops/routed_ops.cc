@@ -1,6 +1,7 @@
 // Ops that send each row through the matrix that its route names.
 
 #include "absl/status/status.h"
+#include "ops/positions.h"
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"
 
@@ -28,17 +29,18 @@ REGISTER_OP("RoutedMatmul")
     .Attr("Troutes: {int32, int64}")
     .Attr("biased: bool = false")
     .SetShapeFn([](InferenceContext* c) -> absl::Status {
+      using Op = at::RoutedMatmul;
       ShapeHandle x;
       ShapeHandle weights;
       ShapeHandle output;
       DimensionHandle inner;
-      TF_RETURN_IF_ERROR(c->WithRankAtLeast(c->input(0), 1, &x));
-      TF_RETURN_IF_ERROR(c->WithRank(c->input(1), 3, &weights));
+      TF_RETURN_IF_ERROR(c->WithRankAtLeast(c->input(Op::kX), 1, &x));
+      TF_RETURN_IF_ERROR(c->WithRank(c->input(Op::kWeights), 3, &weights));
       TF_RETURN_IF_ERROR(c->Merge(c->Dim(x, -1), c->Dim(weights, 1), &inner));
       TF_RETURN_IF_ERROR(c->Subshape(x, 0, -1, &output));
-      TF_RETURN_IF_ERROR(c->Merge(output, c->input(2), &output));
+      TF_RETURN_IF_ERROR(c->Merge(output, c->input(Op::kRoutes), &output));
       TF_RETURN_IF_ERROR(c->Concatenate(output, c->Vector(c->Dim(weights, 2)), &output));
-      c->set_output(0, output);
+      c->set_output(Op::kOutput, output);
       return absl::OkStatus();
     });
 
@@ -57,9 +59,10 @@ REGISTER_OP("RoutedMatmulGrad")
     .Attr("wants_weights_grad: bool = true")
     .Attr("wants_bias_grad: bool = true")
     .SetShapeFn([](InferenceContext* c) -> absl::Status {
+      using Op = at::RoutedMatmulGrad;
       ShapeHandle weights;
-      TF_RETURN_IF_ERROR(c->WithRank(c->input(1), 3, &weights));
-      const ShapeHandle shapes[] = {c->input(0), weights,
+      TF_RETURN_IF_ERROR(c->WithRank(c->input(Op::kWeights), 3, &weights));
+      const ShapeHandle shapes[] = {c->input(Op::kX), weights,
                                     c->Matrix(c->Dim(weights, 0), c->Dim(weights, 2))};
       const char* const flags[] = {"wants_x_grad", "wants_weights_grad", "wants_bias_grad"};
       for (int output = 0; output < c->num_outputs(); ++output) {

@@ -7,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "ops/positions.h"
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"
 #include "tensorflow/core/framework/tensor.h"
@@ -44,20 +45,21 @@ REGISTER_OP("SparseSegmentCombine")
     .Attr("combiner: string = 'sum'")
     .Attr("weighted: bool = false")
     .SetShapeFn([](InferenceContext* c) -> absl::Status {
+      using Op = at::SparseSegmentCombine;
       std::string combiner;
       bool weighted = false;
       ShapeHandle entries;
       ShapeHandle output;
       TF_RETURN_IF_ERROR(c->GetAttr("combiner", &combiner));
       TF_RETURN_IF_ERROR(c->GetAttr("weighted", &weighted));
-      TF_RETURN_IF_ERROR(c->WithRank(c->input(1), 1, &entries));
-      TF_RETURN_IF_ERROR(c->Merge(entries, c->input(2), &entries));
-      if (weighted) TF_RETURN_IF_ERROR(c->Merge(entries, c->input(3), &entries));
-      TF_ASSIGN_OR_RETURN(const DimensionHandle segments, SegmentCount(c, 4));
-      TF_RETURN_IF_ERROR(c->WithRankAtLeast(c->input(0), 1, &output));
+      TF_RETURN_IF_ERROR(c->WithRank(c->input(Op::kIndices), 1, &entries));
+      TF_RETURN_IF_ERROR(c->Merge(entries, c->input(Op::kSegmentIds), &entries));
+      if (weighted) TF_RETURN_IF_ERROR(c->Merge(entries, c->input(Op::kWeights), &entries));
+      TF_ASSIGN_OR_RETURN(const DimensionHandle segments, SegmentCount(c, Op::kNumSegments));
+      TF_RETURN_IF_ERROR(c->WithRankAtLeast(c->input(Op::kData), 1, &output));
       TF_RETURN_IF_ERROR(c->ReplaceDim(output, 0, segments, &output));
-      c->set_output(0, output);
-      c->set_output(1, combiner == "max" ? output : c->Vector(0));
+      c->set_output(Op::kOutput, output);
+      c->set_output(Op::kArgmax, combiner == "max" ? output : c->Vector(0));
       return absl::OkStatus();
     });
 
@@ -70,12 +72,13 @@ REGISTER_OP("SegmentsToBags")
     .Output("order: int64")
     .Attr("Tsegment_ids: {int32, int64}")
     .SetShapeFn([](InferenceContext* c) -> absl::Status {
+      using Op = at::SegmentsToBags;
       ShapeHandle entries;
-      TF_RETURN_IF_ERROR(c->WithRank(c->input(0), 1, &entries));
-      TF_ASSIGN_OR_RETURN(DimensionHandle splits, SegmentCount(c, 1));
+      TF_RETURN_IF_ERROR(c->WithRank(c->input(Op::kSegmentIds), 1, &entries));
+      TF_ASSIGN_OR_RETURN(DimensionHandle splits, SegmentCount(c, Op::kNumSegments));
       TF_RETURN_IF_ERROR(c->Add(splits, 1, &splits));
-      c->set_output(0, c->Vector(splits));
-      c->set_output(1, entries);
+      c->set_output(Op::kRowSplits, c->Vector(splits));
+      c->set_output(Op::kOrder, entries);
       return absl::OkStatus();
     });
 
@@ -87,12 +90,13 @@ REGISTER_OP("SparseToBags")
     .Output("row_splits: int64")
     .Output("order: int64")
     .SetShapeFn([](InferenceContext* c) -> absl::Status {
+      using Op = at::SparseToBags;
       ShapeHandle indices;
       ShapeHandle dense_shape;
-      TF_RETURN_IF_ERROR(c->WithRank(c->input(0), 2, &indices));
-      TF_RETURN_IF_ERROR(c->WithRank(c->input(1), 1, &dense_shape));
-      c->set_output(0, c->Vector(c->UnknownDim()));
-      c->set_output(1, c->Vector(c->Dim(indices, 0)));
+      TF_RETURN_IF_ERROR(c->WithRank(c->input(Op::kIndices), 2, &indices));
+      TF_RETURN_IF_ERROR(c->WithRank(c->input(Op::kDenseShape), 1, &dense_shape));
+      c->set_output(Op::kRowSplits, c->Vector(c->UnknownDim()));
+      c->set_output(Op::kOrder, c->Vector(c->Dim(indices, 0)));
       return absl::OkStatus();
     });
 
@@ -102,7 +106,8 @@ REGISTER_OP("SortedRowSplits")
     .Input("indices: int64")
     .Output("row_splits: int64")
     .SetShapeFn([](InferenceContext* c) {
-      c->set_output(0, c->Vector(c->UnknownDim()));
+      using Op = at::SortedRowSplits;
+      c->set_output(Op::kRowSplits, c->Vector(c->UnknownDim()));
       return absl::OkStatus();
     });
 
@@ -113,10 +118,11 @@ REGISTER_OP("ReorderEntries")
     .Output("reordered: T")
     .Attr("T: {int32, int64, float, double}")
     .SetShapeFn([](InferenceContext* c) -> absl::Status {
+      using Op = at::ReorderEntries;
       ShapeHandle entries;
-      TF_RETURN_IF_ERROR(c->WithRank(c->input(0), 1, &entries));
-      TF_RETURN_IF_ERROR(c->Merge(entries, c->input(1), &entries));
-      c->set_output(0, entries);
+      TF_RETURN_IF_ERROR(c->WithRank(c->input(Op::kValues), 1, &entries));
+      TF_RETURN_IF_ERROR(c->Merge(entries, c->input(Op::kOrder), &entries));
+      c->set_output(Op::kReordered, entries);
       return absl::OkStatus();
     });
 

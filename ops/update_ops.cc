@@ -5,6 +5,7 @@
 // a double table and float for the others.
 
 #include "absl/status/status.h"
+#include "ops/positions.h"
 #include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"
@@ -40,8 +41,8 @@ REGISTER_OP("ResourceSparseUpdate")
     .WITH_STEP_INPUTS();
 
 // ResourceEmbeddingBagGrad and then ResourceSparseUpdate in one pass, for N distinct tables.
-// `slots` holds the first table's, then the second's, and so on. An error leaves its own table
-// unchanged.
+// `slots` holds the first table's, then the second's, and so on. No combiner is "max". An error
+// leaves its own table unchanged.
 REGISTER_OP("ResourceEmbeddingBagUpdate")
     .Input("table: N * resource")
     .Input("slots: num_slots * resource")
@@ -54,7 +55,7 @@ REGISTER_OP("ResourceEmbeddingBagUpdate")
     .Attr("num_slots: int >= 0")
     .Attr("Tindices: {int32, int64}")
     .Attr("Tweights: {float, double}")
-    .Attr("combiner: list({'sum', 'mean', 'sqrtn'})")
+    .Attr("combiner: list(string)")
     .Attr("ragged: list(bool)")
     .Attr("weighted: list(bool)")
     .Attr("padded: list(bool)")
@@ -90,12 +91,13 @@ REGISTER_OP("MergeSlices")
     .Attr("Tindices: {int32, int64}")
     .Attr("Tvalues: {float, double}")
     .SetShapeFn([](InferenceContext* c) -> absl::Status {
+      using Op = at::MergeSlices;
       const auto count = c->UnknownDim();
       ShapeHandle values;
-      TF_RETURN_IF_ERROR(c->WithRankAtLeast(c->input(1), 1, &values));
+      TF_RETURN_IF_ERROR(c->WithRankAtLeast(c->input(Op::kValues), 1, &values));
       TF_RETURN_IF_ERROR(c->ReplaceDim(values, 0, count, &values));
-      c->set_output(0, c->Vector(count));
-      c->set_output(1, values);
+      c->set_output(Op::kMergedIndices, c->Vector(count));
+      c->set_output(Op::kMergedValues, values);
       return absl::OkStatus();
     });
 

@@ -77,7 +77,7 @@ def commands(fix: bool) -> list[list[str]]:
         *(
             [tool("clang-tidy"), "--quiet", name, "--", *compiler_flags(), *cuda_flags()]
             # Any one kernel brings in the launch that only a CUDA compiler sees.
-            for name in [*sources("*.cu"), "kernels/cuda/survey.cc"]
+            for name in [*sources("*.cu"), "kernels/cuda/group/survey.cc"]
         ),
     ]
 

@@ -11,3 +11,16 @@ COPTS = [
     "-fvisibility-inlines-hidden",
     "-Wall",
 ]
+
+# Wider instruction sets add nothing that these kernels use, and the scalable vectors of SVE and
+# RISC-V cannot be kept in arrays.
+HIGHWAY_DEFINES = ["HWY_DISABLED_TARGETS=\\(" + "\\|".join([
+    "HWY_SSSE3",
+    "HWY_AVX3_DL",
+    "HWY_AVX3_ZEN4",
+    "HWY_AVX3_SPR",
+    "HWY_AVX10_2",
+    "HWY_NEON_BF16",
+    "HWY_ALL_SVE",
+    "HWY_RVV",
+]) + "\\)"]

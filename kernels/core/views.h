@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <type_traits>
 
 #include "kernels/core/host_device.h"
@@ -57,6 +58,17 @@ class Splits {
       ((*this)[middle] <= position ? low : high) = middle;
     }
     return low;
+  }
+
+  // For offsets that have not been checked: the first that breaks the rule of Ragged, or else the
+  // last if it is not `positions`.
+  std::optional<int64_t> FindError(int64_t positions) const {
+    if (!offsets_) return std::nullopt;
+    if (offsets_[0] != 0) return 0;
+    for (int64_t i = 1; i <= groups_; ++i) {
+      if (offsets_[i - 1] > offsets_[i]) return i;
+    }
+    return offsets_[groups_] == positions ? std::nullopt : std::optional(groups_);
   }
 
  private:

@@ -10,7 +10,7 @@ cc_library(
     name = "simulation",
     srcs = [
         "simulated_libraries.cc",
-        "//kernels/cuda:portable_sources",
+        "//kernels:simulated_sources",
     ],
     copts = COPTS + SANITIZERS + [
         "-O1",
@@ -18,7 +18,7 @@ cc_library(
     ],
     linkopts = SANITIZERS,
     linkstatic = True,
-    deps = ["//kernels/cuda:headers"],
+    deps = ["//kernels:cuda_headers"],
     alwayslink = True,
 )
 
@@ -39,6 +39,6 @@ cc_binary(
     linkshared = True,
     deps = [
         ":simulation",
-        "//kernels/gpu:op_kernels",
+        "//kernels:tensorflow/gpu",
     ],
 )

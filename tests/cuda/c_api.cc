@@ -12,15 +12,15 @@
 #include <variant>
 #include <vector>
 
-#include "kernels/cuda/backward.h"
-#include "kernels/cuda/coo_sum.h"
-#include "kernels/cuda/coordinates.h"
-#include "kernels/cuda/device.h"
-#include "kernels/cuda/forward.h"
-#include "kernels/cuda/routed.h"
-#include "kernels/cuda/segments.h"
-#include "kernels/cuda/sparse_update.h"
-#include "kernels/cuda/types.h"
+#include "kernels/cuda/group/coordinates.h"
+#include "kernels/cuda/lookup/backward.h"
+#include "kernels/cuda/lookup/forward.h"
+#include "kernels/cuda/lookup/segments.h"
+#include "kernels/cuda/routed/routed.h"
+#include "kernels/cuda/runtime/device.h"
+#include "kernels/cuda/runtime/types.h"
+#include "kernels/cuda/sums/coo_sum.h"
+#include "kernels/cuda/update/sparse_update.h"
 
 #define EB_EXPORT extern "C" __attribute__((visibility("default")))
 

@@ -34,7 +34,7 @@ def _build(testrun_uid):
         flags = [
             f"--repo_env={name}={value}" for name, value in cuda.settings(ARCHITECTURES).items()
         ]
-        targets = ["//:runtime", "//tests/cuda:all", "//kernels/cuda:objects"]
+        targets = ["//:runtime", "//tests/cuda:all", "//kernels:cuda_objects"]
         groups = "--output_groups=+resources"
         subprocess.run([bazel, "build", groups, *flags, *targets], cwd=ROOT, check=True)
         shutil.rmtree(BUILT / "tf_embeddingbag", ignore_errors=True)
@@ -158,7 +158,7 @@ def test_without_cuda_bazel_skips_what_needs_it():
 
 
 def test_no_kernel_spills_registers():
-    reports = (ROOT / "bazel-bin/kernels/cuda").glob("*.cc.resources")
+    reports = (ROOT / "bazel-bin/kernels").glob("*.cc.resources")
     pattern = r"properties for (\S+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores"
     kernels = [found for report in reports for found in re.findall(pattern, report.read_text())]
     assert any("ReducePass" in name for name, _, _ in kernels)
@@ -168,7 +168,7 @@ def test_no_kernel_spills_registers():
 CUBLAS_DECLARATIONS = """
 #include <cublas_api.h>
 #include <type_traits>
-#include "kernels/cuda/cublas.h"
+#include "kernels/cuda/runtime/cublas.h"
 using C = tf_embeddingbag::cuda::Cublas;
 
 template <typename T, bool = std::is_enum_v<T>> struct Plain { using Type = T; };
@@ -189,7 +189,7 @@ static_assert(C::kNoReducedPrecision == CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_R
 
 
 def test_our_declarations_of_cublas_match_its_header():
-    loader = (ROOT / "kernels/cuda/cublas.cc").read_text()
+    loader = (ROOT / "kernels/cuda/runtime/cublas.cc").read_text()
     functions = re.findall(r'Find\(library, "(\w+)", found\.(\w+)\)', loader)
     assert len(functions) == 6
     source = CUBLAS_DECLARATIONS + "".join(f"SAME({ours}, {theirs})" for theirs, ours in functions)

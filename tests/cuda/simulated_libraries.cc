@@ -11,11 +11,11 @@
 #include <numeric>
 #include <vector>
 
-#include "kernels/cuda/cub.h"
-#include "kernels/cuda/cublas.h"
-#include "kernels/cuda/device.h"
-#include "kernels/cuda/lanes.h"
-#include "kernels/cuda/types.h"
+#include "kernels/cuda/runtime/cub.h"
+#include "kernels/cuda/runtime/cublas.h"
+#include "kernels/cuda/runtime/device.h"
+#include "kernels/cuda/runtime/lanes.h"
+#include "kernels/cuda/runtime/types.h"
 
 namespace tf_embeddingbag::cuda {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "kernels/gpu/platform.h"
+#include "kernels/tensorflow/gpu/platform.h"
 
 namespace tf_embeddingbag::gpu {
 

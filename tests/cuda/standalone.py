@@ -11,6 +11,8 @@ import sys
 import time
 from pathlib import Path
 
+from tools.sources import sources
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILT = ROOT / "build/cuda-standalone"
 LIBRARY = BUILT / "libkernels.so"
@@ -32,7 +34,7 @@ def build(architecture):
     listed = re.search(r"NVCC_FLAGS = (\[.*?\])", (ROOT / "tools/cuda.bzl").read_text(), re.DOTALL)
     flags = [flag for flag in ast.literal_eval(listed[1]) if flag != "--resource-usage"]
     nvcc = [need("nvcc"), f"-arch={architecture}"]
-    sources = [*(ROOT / "kernels/cuda").glob("*.c[cu]"), ROOT / "tests/cuda/c_api.cc"]
+    files = [*sources("cuda/"), Path("tests/cuda/c_api.cc")]
     BUILT.mkdir(parents=True, exist_ok=True)
 
     def compile_one(source):
@@ -40,7 +42,7 @@ def build(architecture):
         return BUILT / f"{source.stem}.o"
 
     with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
-        run(*nvcc, "-shared", *pool.map(compile_one, sources), "-ldl", "-o", LIBRARY)
+        run(*nvcc, "-shared", *pool.map(compile_one, files), "-ldl", "-o", LIBRARY)
 
 
 def find_cublas():

@@ -1,4 +1,4 @@
-"""A key's first value in stock ops, mirroring kernels/dynamic/row_type.cc.
+"""A key's first value in stock ops, mirroring kernels/table/row_type.cc.
 
 It keeps to what LiteRT has too: no unsigned types, and only 32 bits in a shift or an exclusive or.
 """

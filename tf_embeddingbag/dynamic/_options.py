@@ -13,7 +13,7 @@ from tf_embeddingbag import _distribute
 from tf_embeddingbag._arguments import choice, integer
 from tf_embeddingbag._inputs import TABLE_DTYPES
 
-# As in kernels/dynamic: keys.h, sketch.h and the handle op.
+# As in kernels/table: keys.h, sketch.h and the handle op.
 PARTS = 120
 _MAX_ADMIT_AFTER = 255
 _MAX_DIM = 2**20

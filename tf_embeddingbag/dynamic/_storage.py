@@ -20,7 +20,7 @@ PART_NAMES = [f"part_{part}" for part in range(PARTS)]
 
 
 class Stamps(NamedTuple):
-    """Of the last delta that a table took, and the last that it gave. As in dynamic/table.h."""
+    """Of the last delta that a table took, and the last that it gave. As in table/table.h."""
 
     applied: int
     exported: int

@@ -18,8 +18,8 @@ ARCH_native := -march=native
 
 OUT := build/sanitizers/$(SANITIZER)
 PRELUDE := tests/stress/sanitizers/prelude.h
-SOURCES := $(wildcard kernels/cpu/*.cc kernels/dynamic/*.cc tests/stress/sanitizers/*.cc)
-LOOPS := $(filter kernels/cpu/simd_%,$(SOURCES))
+SOURCES := $(shell .venv/bin/python -m tools.sources cpu/ table) $(wildcard tests/stress/sanitizers/*.cc)
+LOOPS := $(filter kernels/cpu/simd/%,$(SOURCES))
 OBJECTS := $(LOOPS:%.cc=$(OUT)/%.$(SIMD).o) $(patsubst %.cc,$(OUT)/%.o,$(filter-out $(LOOPS),$(SOURCES)))
 COMPILE = mkdir -p $(@D) && $(CXX) $(FLAGS) -I. -DHWY_COMPILE_ONLY_STATIC -isystem "$(HIGHWAY_INCLUDE)" -MMD -MP -c $< -o $@
 

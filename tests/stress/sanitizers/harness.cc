@@ -12,7 +12,7 @@
 #include <thread>
 #include <vector>
 
-#include "kernels/cpu/targets.h"
+#include "kernels/cpu/simd/targets.h"
 
 namespace tf_embeddingbag::stress {
 namespace {
@@ -58,6 +58,7 @@ int main(int count, char** arguments) {
   const int64_t seeds = count > 1 ? std::strtol(arguments[1], nullptr, 10) : 1;
   for (; stress::seed < seeds; ++stress::seed) {
     stress::random_state = stress::seed;
+    stress::CheckRuntime();
     stress::CheckLookups();
     stress::CheckSums();
     stress::CheckTables();

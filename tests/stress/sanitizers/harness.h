@@ -11,12 +11,13 @@
 #include <vector>
 
 #include "kernels/core/views.h"
-#include "kernels/cpu/schedule.h"
-#include "kernels/cpu/threads.h"
-#include "kernels/cpu/types.h"
+#include "kernels/cpu/runtime/schedule.h"
+#include "kernels/cpu/runtime/threads.h"
+#include "kernels/cpu/runtime/types.h"
 
 namespace tf_embeddingbag::stress {
 
+void CheckRuntime();
 void CheckLookups();
 void CheckSums();
 void CheckTables();

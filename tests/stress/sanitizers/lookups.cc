@@ -9,14 +9,14 @@
 #include <variant>
 #include <vector>
 
-#include "kernels/cpu/backward.h"
-#include "kernels/cpu/bag_update.h"
-#include "kernels/cpu/balance.h"
-#include "kernels/cpu/forward.h"
-#include "kernels/cpu/quantized_forward.h"
-#include "kernels/cpu/scattered_backward.h"
-#include "kernels/cpu/sparse_update.h"
-#include "kernels/cpu/tiled_forward.h"
+#include "kernels/cpu/lookup/backward.h"
+#include "kernels/cpu/lookup/forward.h"
+#include "kernels/cpu/lookup/quantized_forward.h"
+#include "kernels/cpu/lookup/scattered_backward.h"
+#include "kernels/cpu/lookup/tiled_forward.h"
+#include "kernels/cpu/runtime/balance.h"
+#include "kernels/cpu/update/bag_update.h"
+#include "kernels/cpu/update/sparse_update.h"
 #include "tests/stress/sanitizers/harness.h"
 
 namespace tf_embeddingbag::stress {

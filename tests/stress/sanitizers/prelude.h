@@ -14,7 +14,7 @@
 #include <variant>
 #include <vector>
 
-#include "kernels/cpu/types.h"
+#include "kernels/cpu/runtime/types.h"
 
 #ifdef EB_ONLY_FLOAT
 #undef EB_INSTANTIATE_FOR_ELEMENT_TYPES

@@ -4,10 +4,10 @@
 #include <cstdint>
 #include <vector>
 
-#include "kernels/cpu/coo_sum.h"
-#include "kernels/cpu/coordinates.h"
-#include "kernels/cpu/routed.h"
-#include "kernels/cpu/segments.h"
+#include "kernels/cpu/group/coordinates.h"
+#include "kernels/cpu/group/segments.h"
+#include "kernels/cpu/routed/routed.h"
+#include "kernels/cpu/sums/coo_sum.h"
 #include "tests/stress/sanitizers/harness.h"
 
 namespace tf_embeddingbag::stress {
@@ -25,7 +25,7 @@ void CheckSegments() {
   for (int64_t i = 0; i < 2 * kEntries; ++i) coordinates[i] = Below(shape[i % 2]);
   const Matrix<const int64_t> entries{coordinates.data(), kEntries, 2};
   std::vector<int32_t> bags(kEntries);
-  Expect(!cpu::NumberBags(entries, shape, bags.data(), kThreads));
+  Expect(cpu::NumberBags(entries, shape, bags.data(), kThreads));
   Expect(!cpu::FirstColumnAscends(entries, kThreads));
 
   const cpu::Segments segments{Ids(bags.data()), kEntries, shape[0]};
@@ -53,7 +53,7 @@ void CheckSegments() {
   const cpu::SegmentBags<float> pooled(segments, Ids(bags.data()), nullptr, kThreads);
   for (int64_t i = 0; i < kEntries; ++i) Expect(pooled.bags().ids[i] == column[i]);
   coordinates.back() = shape[1];
-  Expect(cpu::NumberBags(entries, shape, bags.data(), kThreads) == kEntries - 1);
+  Expect(!cpu::NumberBags(entries, shape, bags.data(), kThreads));
 }
 
 // Groups by the first `kept` of two coordinates. A `stride` of 2^50 makes keys of several words.

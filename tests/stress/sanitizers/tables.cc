@@ -5,17 +5,18 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <numeric>
 #include <shared_mutex>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "kernels/cpu/sparse_update.h"
-#include "kernels/dynamic/reading.h"
-#include "kernels/dynamic/snapshot.h"
-#include "kernels/dynamic/table.h"
-#include "kernels/dynamic/unique_keys.h"
+#include "kernels/table/reading.h"
+#include "kernels/table/snapshot.h"
+#include "kernels/table/table.h"
+#include "kernels/table/training.h"
+#include "kernels/table/unique_keys.h"
 #include "tests/stress/sanitizers/harness.h"
 
 namespace tf_embeddingbag::stress {
@@ -70,34 +71,32 @@ void Edit(Table& table, const Integers& removed, const Integers& keys, float val
 
 // Each occurrence takes 1 from its row's velocity, which starts at 2 and is then added to the row.
 void Train(Table& table, const Integers& keys, const cpu::Threads& threads) {
-  const dynamic::SlotType slot{"momentum/0", kWidth, 2};
   const std::vector<float> ones(keys.size() * kWidth, 1);
   const double momentum = 1;
+  const double first_velocity = 2;
   if (table.options().CountsOccurrences()) table.Count(View(keys), nullptr);
-  const auto rows = table.BeginStep(View(keys), {slot}, threads);
-  const Update<float> update{
-      {table.rows().values().pages.As<float>(), table.rows().size() + 1, kWidth},
-      {static_cast<float*>(table.SlotData(slot))},
-      Momentum<float, false>({1, 0, &momentum}),
-      0,
-      0,
-      table.rows().keys()};
-  cpu::SparseUpdate<float>::Run(update, {Ids(rows.data()), {ones.data(), View(keys).size, kWidth}},
-                                threads);
-  table.EndStep();
+  dynamic::Training<float>::Step(table, {{}, {}, Momentum<float, false>({1, 0, &momentum}), 0, 0},
+                                 &first_velocity, View(keys),
+                                 {ones.data(), View(keys).size, kWidth}, threads);
 }
 
-std::vector<std::string> Save(const Table& table) {
+// Stand-ins for the CRC. The first notices any one byte that changes, and the second nothing.
+uint32_t SumOfBytes(const char* bytes, size_t size) {
+  return std::accumulate(bytes, bytes + size, 1U);
+}
+uint32_t Blind(const char* /*bytes*/, size_t /*size*/) { return 0; }
+
+std::vector<std::string> Save(const Table& table, dynamic::Crc crc = SumOfBytes) {
   std::vector<std::string> parts(table.options().parts.size());
   const auto allocate = [&](int part, int64_t bytes) {
     return parts[part].assign(bytes, 0).data();
   };
-  dynamic::WriteSnapshot(table, allocate, kThreads);
+  dynamic::WriteSnapshot(table, allocate, crc, kThreads);
   return parts;
 }
 
-void Load(Table& table, const std::vector<std::string>& parts) {
-  table.Replace(dynamic::ReadSnapshot({parts.begin(), parts.end()}, table.options()));
+void Load(Table& table, const std::vector<std::string>& parts, dynamic::Crc crc = SumOfBytes) {
+  table.Replace(dynamic::ReadSnapshot({parts.begin(), parts.end()}, table.options(), crc));
 }
 
 class Model {
@@ -337,28 +336,27 @@ void CheckShortages() {
   }
 }
 
-// The ops refuse a part whose checksum is wrong. These get past that.
-void CheckDamagedSnapshots() {
+// Returns how many of its damaged snapshots are refused.
+int RefusedSnapshots(int trials, dynamic::Crc crc) {
   Options options = PlainOptions();
   options.parts = {0, 2};
   Table source(options);
   Train(source, RandomKeys(500, 1000), kThreads);
-  const std::vector<std::string> whole = Save(source);
+  const std::vector<std::string> whole = Save(source, crc);
   int refused = 0;
-  constexpr int kTrials = 600;
-  for (int trial = 0; trial < kTrials; ++trial) {
+  for (int trial = 0; trial < trials; ++trial) {
     std::vector<std::string> parts = whole;
     std::string& part = parts[Below(2)];
     const int64_t at = Below(Below(2) ? 80 : part.size());
     if (trial % 4 == 0) {
       part = part.substr(0, at);
     } else {
-      part[at] = static_cast<char>(Below(2) ? Below(256) : part[at] + 1);
+      part[at] = static_cast<char>(part[at] + 1 + (Below(2) ? Below(255) : 0));
     }
     Table table(options);
     try {
-      dynamic::CheckSnapshot({parts.begin(), parts.end()}, options);
-      Load(table, parts);
+      dynamic::CheckSnapshot({parts.begin(), parts.end()}, options, crc);
+      Load(table, parts, crc);
     } catch (const dynamic::BadSnapshot&) {
       ++refused;
       Expect(table.rows().size() == 0);
@@ -368,7 +366,13 @@ void CheckDamagedSnapshots() {
     Train(table, RandomKeys(20, 1000), kOneThread);
     Load(table, Save(table));
   }
-  Expect(refused > kTrials / 4 && refused < kTrials);
+  return refused;
+}
+
+void CheckDamagedSnapshots() {
+  Expect(RefusedSnapshots(100, SumOfBytes) == 100);
+  const int past_the_checksum = RefusedSnapshots(600, Blind);
+  Expect(past_the_checksum > 600 / 4 && past_the_checksum < 600);
 }
 
 }  // namespace

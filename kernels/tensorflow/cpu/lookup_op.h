@@ -1,0 +1,67 @@
+// The base of the CPU's ops on tensors and variables, which work on all of their tables at once.
+
+#ifndef KERNELS_TENSORFLOW_CPU_LOOKUP_OP_H_
+#define KERNELS_TENSORFLOW_CPU_LOOKUP_OP_H_
+
+#include <vector>
+
+#include "absl/status/status.h"
+#include "kernels/cpu/runtime/balance.h"
+#include "kernels/cpu/runtime/memory.h"
+#include "kernels/tensorflow/cpu/cpu_op.h"
+#include "kernels/tensorflow/readers/lookup_inputs.h"
+#include "kernels/tensorflow/readers/lookup_reader.h"
+#include "kernels/tensorflow/readers/tables.h"
+#include "ops/positions.h"
+#include "tensorflow/core/framework/op_kernel.h"
+#include "tensorflow/core/platform/statusor.h"
+
+namespace tf_embeddingbag {
+
+// About the bytes that a lookup moves, for cpu::RunBalanced. Even a short row costs a cache line.
+inline double LookupCost(const LookupInputs& inputs, tf::DataType stored) {
+  const double rows = inputs.indices->NumElements() + inputs.bags;
+  return rows * (inputs.table_shape.width * tf::DataTypeSize(stored) + cpu::kCacheLineBytes);
+}
+
+class LookupOp : public CpuOp {
+ public:
+  explicit LookupOp(tf::OpKernelConstruction* context) : CpuOp(context), reader_(context) {}
+
+ protected:
+  tf::DataType dtype() const { return output_type(at::EmbeddingBag::kOutput); }
+  virtual double Cost(const LookupInputs& inputs) const { return LookupCost(inputs, StoredType()); }
+
+ private:
+  virtual tf::DataType StoredType() const { return dtype(); }
+
+  // Runs on any thread. Like TensorFlow's Split, it allocates its own outputs there.
+  virtual absl::Status RunTable(const Call& call, const LookupInputs& inputs,
+                                const cpu::Threads& threads) const = 0;
+
+  absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const final {
+    const int count = reader_.tables();
+    Tables tables;
+    TF_RETURN_IF_ERROR(tables.OpenForReading(context, count, StoredType()));
+    std::vector<LookupInputs> inputs(count);
+    std::vector<double> costs(count);
+    TF_RETURN_IF_ERROR(reader_.ForEachTable(context, [&](const Call& call) -> absl::Status {
+      TF_ASSIGN_OR_RETURN(inputs[call.table], reader_.Read(call, tables[call.table]));
+      costs[call.table] = Cost(inputs[call.table]);
+      return inputs[call.table].CheckSplits();
+    }));
+
+    std::vector<absl::Status> outcomes(count);
+    cpu::RunBalanced(costs, threads, [&](int table, const cpu::Threads& share) {
+      outcomes[table] = RunTable({context, table, count}, inputs[table], share);
+    });
+    // The first table's error, whichever thread met one first.
+    return reader_.ForEachTable(context, [&](const Call& call) { return outcomes[call.table]; });
+  }
+
+  LookupReader reader_;
+};
+
+}  // namespace tf_embeddingbag
+
+#endif  // KERNELS_TENSORFLOW_CPU_LOOKUP_OP_H_
