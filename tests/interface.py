@@ -14,7 +14,7 @@ from tensorflow.core.framework import op_def_pb2
 from tensorflow.python.framework import op_def_registry
 
 import tf_embeddingbag as eb
-from tf_embeddingbag._library import ops
+from tf_embeddingbag._framework.library import ops
 
 # Their definitions say so.
 INTERNAL_OPS = {

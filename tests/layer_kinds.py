@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 import tf_embeddingbag as eb
-from tf_embeddingbag import _distribute
+from tf_embeddingbag._framework import distribute
 
 # With two values in a row, quantizing changes none.
 ROWS = np.float32([[0.5, -1], [2, 0.25], [-0.75, 1], [1.5, 3], [-2, -0.5]])
@@ -22,8 +22,8 @@ serializable = keras.saving.register_keras_serializable(package="tests")
 def on_servers(count):
     """Cuts new tables as that many parameter servers would, but within this process."""
     with (
-        mock.patch.object(_distribute, "parameter_servers", return_value=["/device:CPU:0"] * count),
-        mock.patch.object(_distribute, "on_next_server", contextlib.nullcontext),
+        mock.patch.object(distribute, "parameter_servers", return_value=["/device:CPU:0"] * count),
+        mock.patch.object(distribute, "on_next_server", contextlib.nullcontext),
     ):
         yield
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import tf_embeddingbag as eb
 from tests import reference
-from tf_embeddingbag._pooling import COMBINERS
+from tf_embeddingbag._inputs.pooling import COMBINERS
 
 T = np.array([[1, 2], [3, 4], [5, 6], [7, 8]], np.float32)
 DTYPES = [tf.float32, tf.float64, tf.float16, tf.bfloat16]

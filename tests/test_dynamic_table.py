@@ -10,7 +10,7 @@ import tf_embeddingbag as eb
 from tests.dynamic_tables import contents, make_table, random_keys
 from tests.problems import DTYPES
 from tests.processes import run_python
-from tf_embeddingbag._library import ops
+from tf_embeddingbag._framework.library import ops
 
 
 @pytest.mark.parametrize(("shards", "dtype"), list(zip([1, 2, 3, 1], DTYPES, strict=True)))

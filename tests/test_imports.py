@@ -1,41 +1,68 @@
-"""The package's dependencies point one way."""
+"""The package's imports point one way, and the frameworks' private names stay in `_framework`."""
 
 import ast
 from pathlib import Path
 
+import keras
+import tensorflow as tf
+from importlinter.cli import lint_imports
+
 import tf_embeddingbag as eb
+from tests.processes import ROOT
 
 PACKAGE = Path(eb.__file__).parent
-# A part may import those before it. "" is the modules at the top of the package.
-ORDER = ["", "dynamic", "optimizers", "layers", "_hooks", "compat"]
-# They sit on top of everything.
-FRONT_DOORS = {"__init__.py", "_export.py"}
+TREES = {file.relative_to(PACKAGE): ast.parse(file.read_text()) for file in PACKAGE.rglob("*.py")}
 
 
-def imports():
-    """Yields each file's path within the package, and each dotted name that it imports."""
-    for file in PACKAGE.rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, (ast.Import, ast.ImportFrom)):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                yield from ((file.relative_to(PACKAGE), prefix + each.name) for each in node.names)
+def nodes(kind, outside=None):
+    for file, tree in TREES.items():
+        if file.parts[0] != outside:
+            yield from ((str(file), node) for node in ast.walk(tree) if isinstance(node, kind))
 
 
 def test_no_part_imports_one_above_it():
-    def level(part):
-        return ORDER.index(part) if part in ORDER else 0
+    """pyproject.toml has the contracts."""
+    assert lint_imports(str(ROOT / "pyproject.toml"), no_cache=True) == 0
 
-    upward = [
-        (str(file), name)
-        for file, name in imports()
-        if name.startswith("tf_embeddingbag.")
-        and level(name.split(".")[1]) > level(file.parts[0])
-        and str(file) not in FRONT_DOORS
+
+def test_only_one_part_imports_what_is_private():
+    private = ("tensorflow.python", "tensorflow.core", "keras.src")
+    found = [
+        (file, each.name)
+        for file, node in nodes((ast.Import, ast.ImportFrom), outside="_framework")
+        for each in node.names
+        if f"{getattr(node, 'module', None) or each.name}".startswith(private)
     ]
-    assert upward == []
+    assert found == []
 
 
-def test_one_module_imports_what_is_private():
-    private = ("tensorflow.python", "keras.src")
-    files = {str(file) for file, name in imports() if name.startswith(private)}
-    assert files == {"_private_api.py"}
+def names_in_the_frameworks():
+    """Those of all that the package subclasses or is given."""
+    layer, weight = keras.layers.Dense(1), keras.Variable([1.0])
+    model = keras.Sequential([keras.Input([1]), layer])
+    optimizers = [keras.optimizers.get(name) for name in ("sgd", "adagrad", "adam", "ftrl")]
+    optimizers.append(keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD()))
+    for optimizer in optimizers:
+        optimizer.build([weight])
+    others = [tf.compat.v1.train.AdamOptimizer(), tf.saved_model.experimental.TrackableResource()]
+    return {
+        name
+        for each in (layer, model, weight, weight.value, *optimizers, *others)
+        for name in dir(each)
+    }
+
+
+def test_only_one_part_uses_or_overrides_private_members():
+    theirs = {name for name in names_in_the_frameworks() if name[0] == "_" and name[-2:] != "__"}
+    used = {(file, node.attr) for file, node in nodes(ast.Attribute, outside="_framework")}
+    for file, node in nodes(ast.ClassDef, outside="_framework"):
+        used |= {(file, each.name) for each in node.body if isinstance(each, ast.FunctionDef)}
+    used |= {(file, node.value) for file, node in nodes(ast.Constant, outside="_framework")}
+    assert {(file, name) for file, name in used if name in theirs | {"__internal__"}} == set()
+
+
+def test_nothing_inspects_the_call_stack_or_changes_a_class():
+    banned = {"currentframe", "_getframe", "f_back", "extract_stack", "__class__"}
+    found = [(file, node.attr) for file, node in nodes(ast.Attribute) if node.attr in banned]
+    assert found == []
+    assert "inspect.stack" not in {ast.unparse(node) for _, node in nodes(ast.Attribute)}

@@ -16,7 +16,7 @@ import tf_embeddingbag as eb
 from tests.dynamic_tables import contents, make_table, model_of
 from tests.processes import peak_growth, resident_bytes, run_python
 from tests.test_stored_models import DYNAMIC
-from tf_embeddingbag._library import ops, release_free_memory
+from tf_embeddingbag._framework.library import ops, release_free_memory
 
 ROWS, DIM = 250_000, 64
 TABLE_BYTES = ROWS * DIM * 4

@@ -16,7 +16,7 @@ from tests.lazy_reference import CONFIGS, LazyReference
 from tests.optimizers import make, slices
 from tests.problems import Problem, T, dense, on_path, seeds
 from tests.processes import peak_growth, run_python
-from tf_embeddingbag._library import ops
+from tf_embeddingbag._framework.library import ops
 
 stock_paths = pytest.mark.parametrize("path", ["portable", "xla"])
 

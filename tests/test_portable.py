@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import tf_embeddingbag as eb
 from tests.problems import Problem, T, on_path, seeds
-from tf_embeddingbag import _backend
+from tf_embeddingbag._backends import choice
 
 
 def test_random_lookups():
@@ -64,7 +64,7 @@ def test_a_table_on_a_gpu_takes_it_unless_the_build_has_cuda():
 @pytest.mark.skipif(eb.build_info()["cuda"], reason="It is about a build without CUDA.")
 def test_a_build_without_cuda_says_so_once_where_there_is_a_gpu(monkeypatch):
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["a GPU"])
-    _backend._warn_of_missing_kernels.cache_clear()
+    choice._warn_of_missing_kernels.cache_clear()
     lookup = tf.function(lambda: [eb.embedding_bag([[i]], tf.identity(T)) for i in range(2)])
     with pytest.warns(UserWarning, match="TF_EMBEDDINGBAG_CUDA=1") as caught:
         pooled = lookup()

@@ -10,9 +10,9 @@ from numpy.testing import assert_array_equal
 
 import tf_embeddingbag as eb
 from tests.problems import COMBINERS, Problem, assert_close, on_path
-from tf_embeddingbag._library import ops
-from tf_embeddingbag._quantized import RowLayout
-from tf_embeddingbag._quantized_lookup import QuantizedRows
+from tf_embeddingbag._backends.row_layout import RowLayout
+from tf_embeddingbag._framework.library import ops
+from tf_embeddingbag._tables.fixed import QuantizedTable
 
 both_sizes = pytest.mark.parametrize("bits", [8, 4])
 
@@ -34,7 +34,7 @@ def solve(problem, bits, path="native"):
     stored = (tf.Variable if problem.variable else tf.constant)(packed)
 
     def run(ids, weights):
-        table = QuantizedRows(stored, layout)
+        table = QuantizedTable(stored, layout)
         if weights is None:
             return [eb.embedding_bag(problem.arrange(ids), table, **problem.options)]
         with tf.GradientTape() as tape:
@@ -95,8 +95,8 @@ def test_the_error_bound(bits):
     values = table.astype(np.float64)
     half_step = np.ptp(values, axis=1, keepdims=True) / (2 * (2**bits - 1))
     allowed = half_step + 2**-22 * np.abs(values).max(axis=1, keepdims=True)
-    stored = QuantizedRows(tf.constant(layout.pack(table)), layout)
-    for read in (eb.embedding_bag(np.arange(3000)[:, None], stored), layout.unpack(stored.packed)):
+    stored = QuantizedTable(tf.constant(layout.pack(table)), layout)
+    for read in (eb.embedding_bag(np.arange(3000)[:, None], stored), layout.unpack(stored.rows)):
         assert np.all(np.abs(read.numpy() - values) <= allowed)
 
 

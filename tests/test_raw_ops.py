@@ -6,7 +6,7 @@ import tensorflow as tf
 from numpy.testing import assert_array_equal
 
 from tests.problems import T, dense
-from tf_embeddingbag._library import ops
+from tf_embeddingbag._framework.library import ops
 
 BAG = {
     "params": [T],

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tf_embeddingbag as eb
 from tests.dynamic_tables import make_table, model_of
-from tf_embeddingbag import _files
+from tf_embeddingbag._framework import files
 
 
 def export(path, value):
@@ -38,10 +38,10 @@ def test_an_export_is_never_a_mix_of_two(can_exchange, tmp_path, monkeypatch):
 
         return call
 
-    monkeypatch.setattr(_files, "sync", then_look(_files.sync))
+    monkeypatch.setattr(files, "sync", then_look(files.sync))
     monkeypatch.setattr(tf.saved_model, "save", then_look(tf.saved_model.save))
     if not can_exchange:
-        monkeypatch.setattr(_files, "_RENAME_EXCHANGE", 1 << 20)  # As NFS refuses the real one.
+        monkeypatch.setattr(files, "_RENAME_EXCHANGE", 1 << 20)  # As NFS refuses the real one.
     export(path, 2)
     answers = [answer(moment) for moment in moments]
     assert (answers[0], answers[-1]) == (11, 22)

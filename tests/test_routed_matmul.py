@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tf_embeddingbag as eb
 from tests.problems import assert_close, on_path
 from tests.routed_problems import RoutedProblem
-from tf_embeddingbag._library import ops
+from tf_embeddingbag._framework.library import ops
 
 X = np.array([[1, 2], [3, 4], [5, 6]], np.float32)
 WEIGHTS = np.array([[[1], [0]], [[9], [9]], [[1], [2]]], np.float32)

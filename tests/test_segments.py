@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 import tf_embeddingbag as eb
 from tests.problems import COMBINERS, DTYPES, Problem, T, assert_close, on_path, seeds
-from tf_embeddingbag._library import ops
+from tf_embeddingbag._framework.library import ops
 
 
 @pytest.mark.parametrize("variable", [False, True])

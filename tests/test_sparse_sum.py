@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tf_embeddingbag as eb
 from tests.coo_problems import CooProblem
 from tests.problems import on_path
-from tf_embeddingbag._library import ops
+from tf_embeddingbag._framework.library import ops
 
 INDICES = [[0, 0], [0, 2], [2, 1]]
 SPARSE = tf.SparseTensor(INDICES, [1.0, 2.0, 3.0], [3, 4])

@@ -2,16 +2,21 @@
 
 import sys
 
-from tf_embeddingbag import _hooks, _private_api, _vectorization, compat, layers, optimizers  # noqa: F401
-from tf_embeddingbag._backend import portable
-from tf_embeddingbag._coo import CooTensor
-from tf_embeddingbag._drop_ins import embedding_lookup_sparse, safe_embedding_lookup_sparse
-from tf_embeddingbag._export import export
-from tf_embeddingbag._functions import embedding_bag, sparse_segment_combine
-from tf_embeddingbag._library import build_info
-from tf_embeddingbag._many import embedding_bags
-from tf_embeddingbag._routed import routed_matmul
-from tf_embeddingbag._sparse_sum import sparse_sum
+from tf_embeddingbag import compat, layers, optimizers
+from tf_embeddingbag._backends.choice import portable
+from tf_embeddingbag._framework import patches as _patches  # noqa: F401
+from tf_embeddingbag._framework import tracing as _tracing
+from tf_embeddingbag._framework.library import build_info
+from tf_embeddingbag._functions.coo import CooTensor
+from tf_embeddingbag._functions.drop_ins import (
+    embedding_lookup_sparse,
+    safe_embedding_lookup_sparse,
+)
+from tf_embeddingbag._functions.lookups import embedding_bag, sparse_segment_combine
+from tf_embeddingbag._functions.many import embedding_bags
+from tf_embeddingbag._functions.routed import routed_matmul
+from tf_embeddingbag._functions.sparse_sum import sparse_sum
+from tf_embeddingbag._serving.export import export
 from tf_embeddingbag.dynamic._delta import Delta
 from tf_embeddingbag.dynamic._table import DynamicTable
 from tf_embeddingbag.layers import DynamicEmbedding, EmbeddingBag, MultiEmbeddingBag, RoutedDense
@@ -41,4 +46,4 @@ __all__ = [
     "sparse_sum",
 ]
 
-_private_api.hide_from_autograph(sys.modules[__name__])
+_tracing.hide_from_autograph(sys.modules[__name__])

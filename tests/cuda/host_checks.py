@@ -93,7 +93,7 @@ def test_the_race_agrees_with_pytorch_on_the_simulated_kernels():
 DESCRIBE_BUILD = """
 import json, tensorflow as tf, tf_embeddingbag as eb
 from tensorflow.python.framework import kernels
-from tf_embeddingbag._library import ops
+from tf_embeddingbag._framework.library import ops
 
 def registered(op):
     return kernels.get_registered_kernels_for_op(op).kernel

@@ -17,8 +17,8 @@ import tf_embeddingbag as eb
 from tests import lazy_reference, reference
 from tests.optimizers import make
 from tests.stress import memory
-from tf_embeddingbag._library import ops
-from tf_embeddingbag._quantized import RowLayout
+from tf_embeddingbag._backends.row_layout import RowLayout
+from tf_embeddingbag._framework.library import ops
 
 os.environ["TF_EMBEDDINGBAG_HUGE_PAGES"] = "0"  # Moving to huge pages would touch every row.
 

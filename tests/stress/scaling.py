@@ -16,7 +16,7 @@ from benchmarks import workloads
 from benchmarks.contestants import OURS
 from benchmarks.workloads import ADAM_STEP, FORWARD, GRADIENTS, SGD_STEP
 from tests.stress import memory
-from tf_embeddingbag._library import release_free_memory
+from tf_embeddingbag._framework.library import release_free_memory
 
 _ONLY = flags.DEFINE_enum("only", None, ["tenfold", "lopsided"], "Runs one kind of case.")
 

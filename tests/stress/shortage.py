@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import tf_embeddingbag as eb
 from tests.stress import memory
-from tf_embeddingbag._library import ops
+from tf_embeddingbag._framework.library import ops
 
 LARGEST = 2**31 - 1
 TABLE = np.ones([3, 2], np.float32)

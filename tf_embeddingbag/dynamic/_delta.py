@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_embeddingbag import _files
-from tf_embeddingbag._library import ops
+from tf_embeddingbag._framework import files
+from tf_embeddingbag._framework.library import ops
 from tf_embeddingbag.dynamic._storage import NO_STAMP, UNRECORDED, Storage
 
 _VERSION = 2
@@ -86,7 +86,7 @@ def apply(storage: Storage, delta: Delta) -> None:
 
 
 def _write(delta: Delta, path: str | os.PathLike[str]) -> None:
-    with _files.replacing_file(path) as partial, partial.open("wb") as file:
+    with files.replacing_file(path) as partial, partial.open("wb") as file:
         np.savez(
             file,
             version=delta.version,

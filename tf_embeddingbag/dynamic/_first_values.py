@@ -8,7 +8,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tf_embeddingbag._inputs import accumulator_dtype
+from tf_embeddingbag._inputs.tensors import accumulator_dtype
 from tf_embeddingbag.dynamic._options import Options
 
 _TRUNCATED_DRAWS = 6

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
-from tf_embeddingbag._inputs import empty_variable
-from tf_embeddingbag._private_api import ResourceVariable
-from tf_embeddingbag._scoped import Scoped
+from tf_embeddingbag._framework import tf_variables
+from tf_embeddingbag._framework.scoped import Scoped
+from tf_embeddingbag._framework.tf_variables import ResourceVariable
 from tf_embeddingbag.dynamic._first_values import first_values
 from tf_embeddingbag.dynamic._storage import Storage
 
@@ -58,7 +58,7 @@ class Frozen:
     def release(self) -> None:
         """A function that has been traced may keep the variables, but not their memory."""
         for variable in (self._keys, self._values):
-            empty_variable(variable.handle, variable.dtype)
+            tf_variables.empty_variable(variable.handle, variable.dtype)
 
 
 _copies = Scoped[dict[Storage, Frozen] | None](None)

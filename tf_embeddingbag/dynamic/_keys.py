@@ -1,19 +1,12 @@
 """Turns what users pass as keys into int64."""
 
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from tf_embeddingbag._checks import Check, asserting
-from tf_embeddingbag._inputs import (
-    AnyTensor,
-    as_any_tensor,
-    check_id_dtype,
-    map_values,
-    require_dense,
-    without_stand_ins,
-)
+from tf_embeddingbag._inputs.checks import Check, asserting
+from tf_embeddingbag._inputs.ids import check_id_dtype, without_stand_ins
+from tf_embeddingbag._inputs.tensors import AnyTensor, as_any_tensor, cast, map_values
 
 
 def check_key_dtype(dtype: tf.DType, key_dtype: tf.DType) -> None:
@@ -29,28 +22,15 @@ def check_key_dtype(dtype: tf.DType, key_dtype: tf.DType) -> None:
 def as_keys(value: Any, key_dtype: tf.DType) -> AnyTensor:
     keys = without_stand_ins(as_any_tensor(value, tf.int64))
     check_key_dtype(keys.dtype, key_dtype)
-    convert: Callable[[tf.Tensor], tf.Tensor] = _widen
     if keys.dtype == tf.string:
-        convert = _fingerprint
-    elif key_dtype == tf.int32 and keys.dtype != tf.int32:
-        convert = _widen_if_small
-    elif keys.dtype == tf.int64:
-        return keys
-    return map_values(convert, keys)
+        return map_values(_fingerprint, keys)
+    may_not_fit = key_dtype == tf.int32 and keys.dtype != tf.int32
+    return map_values(_if_small, cast(keys, tf.int64)) if may_not_fit else cast(keys, tf.int64)
 
 
-def as_dense_keys(value: Any, key_dtype: tf.DType) -> tf.Tensor:
-    return require_dense(as_keys(value, key_dtype), "keys")
-
-
-def _widen(keys: tf.Tensor) -> tf.Tensor:
-    return tf.cast(keys, tf.int64)
-
-
-def _widen_if_small(keys: tf.Tensor) -> tf.Tensor:
-    keys = _widen(keys)
+def _if_small(keys: tf.Tensor) -> tf.Tensor:
     flat = tf.reshape(keys, [-1])
-    misfits = tf.boolean_mask(flat, tf.not_equal(_widen(tf.cast(flat, tf.int32)), flat))
+    misfits = tf.boolean_mask(flat, tf.not_equal(tf.cast(tf.cast(flat, tf.int32), tf.int64), flat))
     message = ["The table's keys are int32, in which these do not fit:", misfits]
     with asserting([Check(tf.equal(tf.size(misfits), 0), message)]):
         return tf.identity(keys)

@@ -9,12 +9,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_embeddingbag import _distribute
-from tf_embeddingbag._arguments import choice, integer
-from tf_embeddingbag._inputs import TABLE_DTYPES
+from tf_embeddingbag._backends.partition import KEY_PARTS, Partition
+from tf_embeddingbag._framework import distribute
+from tf_embeddingbag._inputs.arguments import choice, integer
+from tf_embeddingbag._inputs.tensors import TABLE_DTYPES
 
-# As in kernels/table: keys.h, sketch.h and the handle op.
-PARTS = 120
+# As in kernels/table/sketch.h and the handle op.
 _MAX_ADMIT_AFTER = 255
 _MAX_DIM = 2**20
 
@@ -27,53 +27,38 @@ _DISTRIBUTIONS = {
 _CONSTANTS = {"Zeros": 0.0, "Ones": 1.0}
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(kw_only=True)
 class Options:
-    """The arguments of `DynamicTable`, each in one spelling."""
+    """The arguments of `DynamicTable`, each checked and given one spelling."""
 
     dim: int
     initializer: keras.initializers.Initializer
     key_dtype: tf.DType
     dtype: tf.DType
-    seed: int
+    seed: int | None
     max_size: int | None = None
     evict: str = "recency"
     expire_after: int | None = None
     admit_after: int = 1
     unseen: str = "initial"
 
-    @classmethod
-    def of(
-        cls,
-        dim: int,
-        initializer: Any,
-        key_dtype: Any,
-        dtype: Any,
-        seed: int | None = None,
-        max_size: int | None = None,
-        evict: str = "recency",
-        expire_after: int | None = None,
-        admit_after: int = 1,
-        unseen: str = "initial",
-    ) -> "Options":
-        dim = integer("dim", dim, 1, _MAX_DIM)
-        initializer, own_seed = _initializer(initializer, dim)
-        if seed is None and own_seed is None:
+    def __post_init__(self) -> None:
+        self.dim = integer("dim", self.dim, 1, _MAX_DIM)
+        self.initializer, own_seed = _initializer(self.initializer, self.dim)
+        self.key_dtype = _dtype("key_dtype", self.key_dtype, (tf.int64, tf.int32, tf.string))
+        self.dtype = _dtype("dtype", self.dtype, TABLE_DTYPES)
+        if self.seed is None and own_seed is None:
             # From the generator that keras.utils.set_random_seed seeds.
-            own_seed = _distribute.as_on_chief(random.getrandbits(31))
-        evict = {"lru": "recency", "lfu": "frequency"}.get(str(evict).lower(), evict)
-        return cls(
-            dim,
-            initializer,
-            _dtype("key_dtype", key_dtype, (tf.int64, tf.int32, tf.string)),
-            _dtype("dtype", dtype, TABLE_DTYPES),
-            integer("seed", own_seed if seed is None else seed, tf.int64.min),
-            None if max_size is None else integer("max_size", max_size),
-            choice("evict", evict, ("recency", "frequency")),
-            None if expire_after is None else integer("expire_after", expire_after),
-            integer("admit_after", admit_after, 1, _MAX_ADMIT_AFTER),
-            choice("unseen", unseen, ("initial", "zeros")),
-        )
+            own_seed = distribute.as_on_chief(random.getrandbits(31))
+        self.seed = integer("seed", own_seed if self.seed is None else self.seed, tf.int64.min)
+        if self.max_size is not None:
+            self.max_size = integer("max_size", self.max_size)
+        evict = {"lru": "recency", "lfu": "frequency"}.get(str(self.evict).lower(), self.evict)
+        self.evict = choice("evict", evict, ("recency", "frequency"))
+        if self.expire_after is not None:
+            self.expire_after = integer("expire_after", self.expire_after)
+        self.admit_after = integer("admit_after", self.admit_after, 1, _MAX_ADMIT_AFTER)
+        self.unseen = choice("unseen", self.unseen, ("initial", "zeros"))
 
     @property
     def counts_occurrences(self) -> bool:
@@ -98,8 +83,8 @@ class Options:
         """For the op DynamicTableHandle."""
         distribution, values = self.distribution()
         # A shard's share of the limit is its share of the keys.
-        parts, limit = parts_of(shard, shards), self.max_size or 0
-        max_size = limit * parts.stop // PARTS - limit * parts.start // PARTS
+        parts, limit = Partition.of_keys(shards).ranges[shard], self.max_size or 0
+        max_size = limit * parts.stop // KEY_PARTS - limit * parts.start // KEY_PARTS
         if limit and not max_size:
             raise ValueError(f"max_size={limit} leaves no room in some of the {shards} shards.")
         return {
@@ -117,10 +102,6 @@ class Options:
             "expire_after": self.expire_after or 0,
             "admit_after": self.admit_after,
         }
-
-
-def parts_of(shard: int, shards: int) -> range:
-    return range(shard * PARTS // shards, (shard + 1) * PARTS // shards)
 
 
 def _dtype(name: str, value: Any, allowed: tuple[tf.DType, ...]) -> tf.DType:

@@ -8,22 +8,22 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_embeddingbag import _distribute, _private_api
-from tf_embeddingbag._arguments import integer
-from tf_embeddingbag._inputs import refuse_keras_2
-from tf_embeddingbag._library import release_free_memory
-from tf_embeddingbag._sharing import SharingLayer
-from tf_embeddingbag._sources import RowOwner, is_read_only
-from tf_embeddingbag.dynamic import _delta, _editing, _lookup
+from tf_embeddingbag._framework import distribute, keras_layers
+from tf_embeddingbag._framework.library import release_free_memory
+from tf_embeddingbag._inputs.arguments import integer
+from tf_embeddingbag._tables.sharing import SharingLayer
+from tf_embeddingbag._tables.table import TableOwner, is_read_only
+from tf_embeddingbag.dynamic import _delta
 from tf_embeddingbag.dynamic._anchor import Anchor
 from tf_embeddingbag.dynamic._delta import Delta
-from tf_embeddingbag.dynamic._keys import as_dense_keys, check_key_dtype
+from tf_embeddingbag.dynamic._keyed import KeyedTable
+from tf_embeddingbag.dynamic._keys import check_key_dtype
 from tf_embeddingbag.dynamic._options import Options
 from tf_embeddingbag.dynamic._storage import PART_NAMES, Storage, lowest_keys
 
 
 @keras.saving.register_keras_serializable(package="tf_embeddingbag")
-class DynamicTable(SharingLayer, RowOwner):
+class DynamicTable(SharingLayer, TableOwner):
     """A table of embeddings for arbitrary keys, which grows as they are trained.
 
     It is a layer, so that a model which holds it trains and saves it.
@@ -64,10 +64,20 @@ class DynamicTable(SharingLayer, RowOwner):
         name: str | None = None,
         trainable: bool = True,
     ) -> None:
-        limits = (max_size, evict, expire_after, admit_after)
-        options = Options.of(dim, initializer, key_dtype, dtype, seed, *limits, unseen)
+        options = Options(
+            dim=dim,
+            initializer=initializer,
+            key_dtype=key_dtype,
+            dtype=dtype,
+            seed=seed,
+            max_size=max_size,
+            evict=evict,
+            expire_after=expire_after,
+            admit_after=admit_after,
+            unseen=unseen,
+        )
         super().__init__(name=name, trainable=trainable, dtype=options.dtype.name, autocast=False)
-        _private_api.accept_python_inputs(self)
+        keras_layers.accept_python_inputs(self)
         self.supports_jit = False
         self.dim = options.dim
         self.key_dtype = options.key_dtype.name
@@ -83,17 +93,16 @@ class DynamicTable(SharingLayer, RowOwner):
 
         It is differentiable, and inserts nothing.
         """
-        keys = as_dense_keys(keys, self.storage.options.key_dtype)
-        values, exists = _lookup.gather(self.storage, self._anchor_to_train(), keys)
+        values, exists = self._table().gather(keys)
         return (values, exists) if return_exists else values
 
     def upsert(self, keys: Any, values: Any) -> None:
         """Sets rows. Of equal keys the last counts; a key that exists keeps its optimizer state."""
-        _editing.upsert(self.storage, keys, values)
+        self.storage.upsert(keys, values)
 
     def remove(self, keys: Any) -> None:
         """Removes those of the keys that exist."""
-        _editing.remove(self.storage, keys)
+        self.storage.remove(keys)
 
     def shrink(self, size: int) -> None:
         """Evicts keys, in the order that `evict` sets, until at most `size` are left."""
@@ -110,7 +119,7 @@ class DynamicTable(SharingLayer, RowOwner):
 
     def export(self) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns all keys and their rows, in no set order. Strings come back as fingerprints."""
-        return _editing.export(self.storage)
+        return self.storage.items()
 
     def export_delta(
         self, path: str | os.PathLike[str] | None = None, *, full: bool = False
@@ -129,12 +138,10 @@ class DynamicTable(SharingLayer, RowOwner):
         """
         _delta.apply(self.storage, delta if isinstance(delta, Delta) else _delta.read(delta))
 
-    def _row_source(self) -> _lookup.KeyedRows:
-        return _lookup.KeyedRows(self.storage, self._anchor_to_train())
-
-    def _anchor_to_train(self) -> Anchor | None:
-        refuse_keras_2()
-        return self.anchor if self.anchor.trainable and not is_read_only.get() else None
+    def _table(self) -> KeyedTable:
+        keras_layers.refuse_keras_2()
+        is_trained = self.anchor.trainable and not is_read_only.get()
+        return KeyedTable(self.storage, self.anchor if is_trained else None)
 
     def call(self, keys: Any) -> tf.Tensor:
         return self.lookup(keys)
@@ -149,7 +156,7 @@ class DynamicTable(SharingLayer, RowOwner):
     def save_own_variables(self, store: Any) -> None:
         parts = self.storage.save()
         for name in PART_NAMES:
-            store[name] = data = np.frombuffer(parts.pop(0).numpy(), np.uint8)
+            store[name] = data = np.frombuffer(parts.pop(name).numpy(), np.uint8)
             if data.nbytes > 1 << 20:  # A .keras file grows in memory, so the parts must make way.
                 release_free_memory()
 
@@ -172,4 +179,4 @@ class DynamicTable(SharingLayer, RowOwner):
 
     @classmethod
     def _from_own_config(cls, config: dict[str, Any]) -> "DynamicTable":
-        return cls(**{**config, "devices": _distribute.existing_or_default(config["devices"])})
+        return cls(**{**config, "devices": distribute.existing_or_default(config["devices"])})

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_embeddingbag._inputs import AnyTensor, as_any_tensor, cast, map_values, with_values
+from tf_embeddingbag._inputs.tensors import AnyTensor, as_any_tensor, cast, map_values
 
 # Marks left-out entries where the layer has no padding_index. No table has this row.
 FALLBACK_PADDING = tf.int64.min
@@ -26,7 +26,7 @@ def apply_mask(ids: AnyTensor, mask: AnyTensor, padding: int) -> AnyTensor:
         mask = tf.sparse.to_dense(tf.sparse.reorder(mask))
     if isinstance(ids, tf.SparseTensor):
         keep = tf.gather_nd(mask, ids.indices[:, : mask.shape.rank])
-        return with_values(ids, tf.where(keep, ids.values, filler))
+        return map_values(lambda values: tf.where(keep, values, filler), ids)
     if not ids.shape[: mask.shape.rank].is_compatible_with(mask.shape):
         raise ValueError(f"A mask of shape {mask.shape} does not fit indices of shape {ids.shape}.")
     while mask.shape.rank < ids.shape.rank:
@@ -34,7 +34,7 @@ def apply_mask(ids: AnyTensor, mask: AnyTensor, padding: int) -> AnyTensor:
     return tf.where(mask, ids, filler)
 
 
-def as_single_bags(tensor: AnyTensor) -> AnyTensor:
+def as_single_bags(tensor: AnyTensor | None) -> Any:
     """Adds a last axis, so that each id, or its weight, is a bag of its own."""
     if isinstance(tensor, tf.SparseTensor):
         expanded = tf.sparse.expand_dims(tensor, axis=-1)
@@ -42,7 +42,7 @@ def as_single_bags(tensor: AnyTensor) -> AnyTensor:
         return expanded
     if isinstance(tensor, tf.RaggedTensor):
         return tensor.with_flat_values(tf.expand_dims(tensor.flat_values, axis=-1))
-    return tf.expand_dims(tensor, axis=-1)
+    return None if tensor is None else tf.expand_dims(tensor, axis=-1)
 
 
 def entries_that_count(

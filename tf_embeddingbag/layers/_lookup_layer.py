@@ -5,9 +5,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_embeddingbag import _private_api
-from tf_embeddingbag._inputs import as_any_tensor, check_id_dtype
-from tf_embeddingbag._sharing import SharingLayer
+from tf_embeddingbag._framework import keras_layers
+from tf_embeddingbag._inputs.ids import check_id_dtype
+from tf_embeddingbag._inputs.tensors import as_any_tensor
+from tf_embeddingbag._tables.sharing import SharingLayer
 from tf_embeddingbag.layers import _ids
 
 # Of a layer's config, and of its weights in Keras's files. Version 1 says none. In it, `mask_zero`
@@ -21,18 +22,19 @@ class LookupLayer(SharingLayer):
     output_dim: int
     combiner: str | None
     padding_index: Any
+    max_norm: float | None
 
     def __init__(self, send_mask: bool = True, **kwargs: Any) -> None:
         kwargs.pop("config_version", None)
         # Autocasting would round the weights of ids to 16 bits, in which 70000 is infinite.
         super().__init__(**{**kwargs, "autocast": False})
-        _private_api.accept_python_inputs(self)
+        keras_layers.accept_python_inputs(self)
         self.supports_masking = True
         self.send_mask = send_mask
         self._id_count_varies = False
         self._version = VERSION
         # A subclassed model makes its layers anew, so only their weights tell their version.
-        self._awaits_its_weights = _private_api.is_loading_a_model()
+        self._awaits_its_weights = keras_layers.is_loading_a_model()
 
     def _paddings(self) -> list[int | str]:
         return [] if self.padding_index is None else [self.padding_index]
@@ -44,6 +46,10 @@ class LookupLayer(SharingLayer):
     def _pools(self, pool: bool | None) -> bool:
         """Given the argument of `call`, or None if there was none."""
         return True if pool is None else pool
+
+    def _options(self, pool: bool, padding_index: Any) -> dict[str, Any]:
+        combiner = self.combiner if pool else "sum"
+        return {"combiner": combiner, "padding_index": padding_index, "max_norm": self.max_norm}
 
     def _check_dtype(self, dtype: tf.DType) -> None:
         check_id_dtype(dtype)
@@ -70,16 +76,15 @@ class LookupLayer(SharingLayer):
         """For a call without `pool`."""
         return self._mask_for(inputs, previous_mask, self._pools(None))
 
-    def _set_mask_metadata(self, inputs: Any, outputs: Any, previous_mask: Any) -> None:
-        """Keras's hook. Unlike `compute_mask`, it can tell from the result whether it is pooled."""
+    def _mask_of_result(self, inputs: Any, outputs: Any, previous_mask: Any) -> Any:
+        """The result tells whether this call has pooled."""
         is_one = tf.is_tensor(outputs) or isinstance(outputs, keras.KerasTensor)
         if not is_one or type(self).compute_mask is not LookupLayer.compute_mask:  # In a subclass.
-            super()._set_mask_metadata(inputs, outputs, previous_mask)
-        elif (rank := tf.TensorShape(outputs.shape).rank or 0) >= 3:
-            ids = inputs if hasattr(inputs, "shape") else as_any_tensor(inputs, tf.int64)
-            mask = self._mask_for(ids, previous_mask, len(ids.shape) == rank)
-            if mask is not None and _private_api.get_keras_mask(outputs) is None:
-                _private_api.set_keras_mask(outputs, mask)
+            return NotImplemented
+        if (rank := tf.TensorShape(outputs.shape).rank or 0) < 3:
+            return None
+        ids = inputs if hasattr(inputs, "shape") else as_any_tensor(inputs, tf.int64)
+        return self._mask_for(ids, previous_mask, len(ids.shape) == rank)
 
     def _mask_for(self, ids: Any, given: Any, pool: bool) -> Any:
         """None for a result without an axis of steps: a mask would drop examples from the loss."""

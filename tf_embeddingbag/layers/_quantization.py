@@ -8,9 +8,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_embeddingbag import _distribute, _private_api
-from tf_embeddingbag._inputs import empty_variable
-from tf_embeddingbag._quantized import BITS, LAYOUT_VERSION, RowLayout
+from tf_embeddingbag._backends.row_layout import BITS, LAYOUT_VERSION, RowLayout
+from tf_embeddingbag._framework import distribute, keras_layers, tf_variables
 from tf_embeddingbag.optimizers import _slots
 
 
@@ -33,17 +32,17 @@ def supported(layer: keras.Layer, mode: str) -> str:
 def add_packed_table(layer: keras.Layer, rows: int, layout: RowLayout) -> keras.Variable:
     """Puts a table of zeros in place of any that the layer has."""
     old, shape = tf.nest.flatten(getattr(layer, "embeddings", [])), (rows, layout.row_bytes)
-    with _private_api.replacing_weights(layer, old), _distribute.on_next_server():
-        packed = layer.add_weight(shape, "zeros", "int8", trainable=False, name="embeddings")
-    _private_api.mark_quantized(layer)
-    return packed
+    with keras_layers.quantizing(layer, old), distribute.on_next_server():
+        return layer.add_weight(shape, "zeros", "int8", trainable=False, name="embeddings")
 
 
 def retire(table: keras.Variable) -> None:
     """Frees the slots of a float table, and the table itself once only old traces could read it."""
     _slots.forget(table)
     for replica in getattr(table.value, "values", [table.value]):
-        weakref.finalize(replica, empty_variable, replica.handle, replica.dtype).atexit = False
+        weakref.finalize(
+            replica, tf_variables.empty_variable, replica.handle, replica.dtype
+        ).atexit = False
 
 
 def save_layout(store: Any, layout: RowLayout) -> None:

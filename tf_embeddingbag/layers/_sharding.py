@@ -3,9 +3,10 @@
 from typing import Any
 
 import keras
+import numpy as np
 
-from tf_embeddingbag import _distribute, _shards
-from tf_embeddingbag._places import split_rows
+from tf_embeddingbag._backends.partition import Partition
+from tf_embeddingbag._framework import distribute
 
 _RANDOM = (
     keras.initializers.RandomUniform,
@@ -18,12 +19,12 @@ def add_table(layer: keras.Layer, shape: tuple[int, int], initializer: Any, **op
     """Returns a variable, or a list of one for each server with a range of the rows in each."""
     rows, width = shape
     # A constraint may need all rows at once.
-    count = 1 if options["constraint"] else min(rows, len(_distribute.parameter_servers()))
+    count = 1 if options["constraint"] else min(rows, len(distribute.parameter_servers()))
     if count <= 1:
-        with _distribute.on_next_server():
+        with distribute.on_next_server():
             return layer.add_weight(shape, initializer, name="embeddings", **options)
 
-    sizes = _shards.even_sizes(rows, count)
+    partition = Partition.of_rows(rows, count)
     # Where it can, each server draws its own rows: the whole table may fit nowhere.
     if isinstance(initializer, (keras.initializers.Zeros, keras.initializers.Ones)):
         initializers = [initializer] * count
@@ -33,10 +34,10 @@ def add_table(layer: keras.Layer, shape: tuple[int, int], initializer: Any, **op
             type(initializer)(**{**config, "seed": initializer.seed + i}) for i in range(count)
         ]
     else:
-        whole = initializer(shape, dtype=layer.variable_dtype)
-        initializers = [keras.initializers.Constant(part) for part in split_rows(whole, sizes)]
+        whole = np.asarray(initializer(shape, dtype=layer.variable_dtype))
+        initializers = [keras.initializers.Constant(part) for part in partition.cut(whole)]
     shards = []
-    for size, own in zip(sizes, initializers, strict=True):
-        with _distribute.on_next_server():
+    for size, own in zip(partition.sizes, initializers, strict=True):
+        with distribute.on_next_server():
             shards.append(layer.add_weight((size, width), own, name="embeddings", **options))
     return shards

@@ -1,16 +1,15 @@
 """The DynamicEmbedding layer."""
 
-import dataclasses
 import inspect
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tf_embeddingbag._inputs import AnyTensor, as_any_tensor, as_weights, without_stand_ins
-from tf_embeddingbag._pooling import Pooling
+from tf_embeddingbag._inputs.ids import without_stand_ins
+from tf_embeddingbag._inputs.tensors import AnyTensor, as_any_tensor, as_weights
+from tf_embeddingbag.dynamic._keyed import keyed_pooling
 from tf_embeddingbag.dynamic._keys import check_key_dtype
-from tf_embeddingbag.dynamic._lookup import keyed_pooling
 from tf_embeddingbag.dynamic._table import DynamicTable
 from tf_embeddingbag.layers import _ids
 from tf_embeddingbag.layers._lookup_layer import LookupLayer, check_rank
@@ -70,14 +69,14 @@ class DynamicEmbedding(LookupLayer):
         padding_index = 0 if mask_zero else padding_index
         super().__init__(send_mask, **kwargs)
         self.supports_jit = False
-        self._pooling, self._string_padding = keyed_pooling(
-            "sum" if combiner is None else combiner, padding_index, max_norm
+        pooling = keyed_pooling(
+            padding_index, combiner="sum" if combiner is None else combiner, max_norm=max_norm
         )
-        self.combiner = None if combiner is None else self._pooling.combiner
+        self.combiner = None if combiner is None else pooling.combiner
         self.padding_index = (
-            self._pooling.padding_index if self._string_padding is None else padding_index
+            padding_index if pooling.padding_index is None else pooling.padding_index
         )
-        self.max_norm = self._pooling.max_norm
+        self.max_norm = pooling.max_norm
         self.table = self._own_or_given_table(output_dim, table, options)
         self.table._add_user(self)
         self.output_dim = self.table.dim
@@ -122,19 +121,13 @@ class DynamicEmbedding(LookupLayer):
         keys = without_stand_ins(as_any_tensor(indices, tf.int64))
         check_rank(keys.shape, pool := self._pools(pool))
         with self._reading(self.table):
-            source = self.table._row_source()
-        weights = as_weights(weights, source)
-
+            table = self.table._table()
+        weights = as_weights(weights, table.dtype)
         keep = _ids.entries_that_count(keys, [], [mask, indices_mask])
-        pooling: Pooling = self._pooling
         if not pool:
-            pooling = dataclasses.replace(pooling, combiner="sum")
-            keys, weights, keep = (
-                None if tensor is None else _ids.as_single_bags(tensor)
-                for tensor in (keys, weights, keep)
-            )
-        bags = source.to_bags(keys, weights, self._string_padding, keep)
-        return tf.cast(bags.restore(source.pool(bags, pooling)), self.compute_dtype)
+            keys, weights, keep = map(_ids.as_single_bags, (keys, weights, keep))
+        lookup = table.lookup(keys, weights, keep, **self._options(pool, self.padding_index))
+        return tf.cast(lookup.run(), self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -7,16 +7,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_embeddingbag import _models, _places, _private_api
-from tf_embeddingbag._arguments import integer
-from tf_embeddingbag._backend import portable_is_requested, prefers_kernels_to_xla
-from tf_embeddingbag._functions import embedding_bag
-from tf_embeddingbag._inputs import AnyTensor, as_ids, as_table, as_weights, cast, map_values
-from tf_embeddingbag._many import Lookup
-from tf_embeddingbag._pooling import COMBINERS, Pooling
-from tf_embeddingbag._quantized import BITS, RowLayout
-from tf_embeddingbag._quantized_lookup import QuantizedRows
-from tf_embeddingbag._sources import RowSource, source_of
+from tf_embeddingbag._backends.choice import PrefersKernels, portable_is_requested
+from tf_embeddingbag._backends.row_layout import BITS, RowLayout
+from tf_embeddingbag._framework import keras_layers, saving
+from tf_embeddingbag._inputs.arguments import integer
+from tf_embeddingbag._inputs.ids import as_ids
+from tf_embeddingbag._inputs.pooling import COMBINERS, Pooling
+from tf_embeddingbag._inputs.tensors import AnyTensor, as_table, as_weights, cast, map_values
+from tf_embeddingbag._tables import places
+from tf_embeddingbag._tables.fixed import QuantizedTable
+from tf_embeddingbag._tables.kinds import table_of
+from tf_embeddingbag._tables.table import Lookup, Table
 from tf_embeddingbag.layers import _ids, _quantization, _sharding
 from tf_embeddingbag.layers._lookup_layer import LookupLayer, check_rank
 
@@ -27,7 +28,7 @@ _NO_LORA = (
 
 
 @keras.saving.register_keras_serializable(package="tf_embeddingbag")
-class EmbeddingBag(LookupLayer):
+class EmbeddingBag(PrefersKernels, saving.ChoosingChildren, LookupLayer):
     """A trainable table that pools each bag of ids into one vector.
 
     >>> layer = EmbeddingBag(input_dim=1000, output_dim=16, combiner="mean")
@@ -85,7 +86,9 @@ class EmbeddingBag(LookupLayer):
         self.embeddings_regularizer = keras.regularizers.get(embeddings_regularizer)
         self.embeddings_constraint = keras.constraints.get(embeddings_constraint)
         self.mask_zero = mask_zero
-        pooling = Pooling.of(combiner, padding_index, max_norm, out_of_range)
+        pooling = Pooling.of(
+            combiner, padding_index=padding_index, max_norm=max_norm, out_of_range=out_of_range
+        )
         self.combiner: str = pooling.combiner
         self.padding_index = pooling.padding_index
         self.max_norm = pooling.max_norm
@@ -101,7 +104,7 @@ class EmbeddingBag(LookupLayer):
         if self.quantization_mode is not None:
             raise ValueError("With weights, make a layer of floats and then call quantize().")
         self.build()
-        _places.assign_whole(self._shards(), weights if np.ndim(weights) == 2 else weights[0])
+        places.assign_whole(self._shards(), weights if np.ndim(weights) == 2 else weights[0])
 
     def _shards(self) -> list[keras.Variable]:
         return list(self.embeddings) if isinstance(self.embeddings, list) else [self.embeddings]
@@ -120,22 +123,14 @@ class EmbeddingBag(LookupLayer):
     def enable_lora(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError(_NO_LORA)
 
-    @property
-    def supports_jit(self) -> bool:
-        """False for ragged or sparse ids, for each number of which XLA would compile anew, and
-        where the CUDA kernels serve the table."""
-        if prefers_kernels_to_xla():
-            return False
-        return self._allows_jit and (not self._id_count_varies or portable_is_requested())
-
-    @supports_jit.setter
-    def supports_jit(self, value: bool) -> None:
-        self._allows_jit = value
+    def _suits_xla(self) -> bool:
+        """Not with ragged or sparse ids, for each number of which XLA would compile anew."""
+        return not self._id_count_varies or portable_is_requested()
 
     def build(self, input_shape: Any = None) -> None:
         if self.built:
             return
-        if layout := self._layout():
+        if layout := self._row_layout():
             self.embeddings = _quantization.add_packed_table(self, self.input_dim, layout)
             return
         self.embeddings = _sharding.add_table(
@@ -146,7 +141,7 @@ class EmbeddingBag(LookupLayer):
             constraint=self.embeddings_constraint,
             autocast=False,  # Or mixed precision would cast the whole table at every step.
         )
-        _places.mark_as_table(self._shards())
+        places.mark_as_table(self._shards())
 
     def call(
         self,
@@ -157,7 +152,7 @@ class EmbeddingBag(LookupLayer):
         indices_mask: Any = None,  # Keras's name for the mask when `weights` is a tensor too.
     ) -> AnyTensor:
         lookup = self._lookup(indices, weights, pool, masks=[mask, indices_mask])
-        return tf.cast(embedding_bag(**lookup._asdict()), self.compute_dtype)
+        return tf.cast(lookup.run(), self.compute_dtype)
 
     def _lookup(
         self, indices: Any, weights: Any, pool: bool = True, masks: Sequence[Any] = ()
@@ -166,8 +161,8 @@ class EmbeddingBag(LookupLayer):
         ids = as_ids(indices)
         check_rank(ids.shape, pool)
         self._id_count_varies |= not isinstance(ids, tf.Tensor)
-        source = self._row_source()
-        weights = as_weights(weights, source)
+        table = self._table()
+        weights = as_weights(weights, table.dtype)
 
         padding_index = self.padding_index
         if self.mask_zero and padding_index in (None, 0):
@@ -182,18 +177,9 @@ class EmbeddingBag(LookupLayer):
                 padding_index = _ids.FALLBACK_PADDING if padding_index is None else padding_index
                 ids = _ids.apply_mask(ids, keep, padding_index)
         if not pool:
-            ids = _ids.as_single_bags(ids)
-            weights = None if weights is None else _ids.as_single_bags(weights)
-
-        return Lookup(
-            ids,
-            source,
-            weights,
-            self.combiner if pool else "sum",
-            padding_index,
-            self.max_norm,
-            self.out_of_range,
-        )
+            ids, weights = map(_ids.as_single_bags, (ids, weights))
+        options = self._options(pool, padding_index)
+        return table.lookup(ids, weights, out_of_range=self.out_of_range, **options)
 
     def quantize(
         self, mode: str | None = None, type_check: bool = True, config: Any = None
@@ -212,55 +198,53 @@ class EmbeddingBag(LookupLayer):
         packed = np.concatenate([layout.pack(np.asarray(shard)) for shard in shards])
         self.embeddings = _quantization.add_packed_table(self, self.input_dim, layout)
         self.embeddings.assign(packed)
-        _models.forget_traces(self)
+        keras_layers.forget_traces(self)
         for shard in shards:
             _quantization.retire(shard)
         if self.quantization_mode is None:  # Otherwise, setting the policy is what led here.
-            self.dtype_policy = f"{mode}_from_{_private_api.own_dtype_policy(self).name}"
+            self.dtype_policy = f"{mode}_from_{keras_layers.own_dtype_policy(self).name}"
 
     def quantized_call(self, *args: Any, **kwargs: Any) -> AnyTensor:
         return self.call(*args, **kwargs)
 
     def dequantized_embeddings(self) -> tf.Tensor:
         """The values that a quantized table stands for, as float32 `[input_dim, output_dim]`."""
-        if not (self.built and (layout := self._layout())):
+        if not (self.built and (layout := self._row_layout())):
             raise ValueError(f"{self.name} has no quantized table.")
         return layout.unpack(tf.convert_to_tensor(self.embeddings))
 
-    def _layout(self) -> RowLayout | None:
+    def _row_layout(self) -> RowLayout | None:
         if self.quantization_mode is None:
             return None
         mode = _quantization.supported(self, self.quantization_mode)
         return RowLayout(BITS[mode], self.output_dim)
 
-    def _row_source(self) -> RowSource:
-        if layout := self._layout():
-            return QuantizedRows(as_table(self.embeddings, "embeddings", (tf.int8,)), layout)
-        return source_of(self.embeddings)
+    def _table(self) -> Table:
+        if layout := self._row_layout():
+            return QuantizedTable(as_table(self.embeddings, "embeddings", (tf.int8,)), layout)
+        return table_of(self.embeddings)
 
     def _save_table(self, store: Any) -> None:
         """A file holds the table whole, so that it loads under any number of servers."""
         if self.built and len(self._shards()) > 1:
-            store["0"] = _places.read_whole(self._shards())
+            store["0"] = places.read_whole(self._shards())
         else:
             super()._save_table(store)
-        if self.built and (layout := self._layout()):
+        if self.built and (layout := self._row_layout()):
             _quantization.save_layout(store, layout)
 
     def _load_table(self, arrays: dict[str, Any]) -> None:
         if self.built:
-            _quantization.check_saved_layout(arrays, self._layout(), self.name)
-        if self.built and (self._layout() or len(self._shards()) > 1):
-            _places.assign_whole(self._shards(), arrays["0"])
+            _quantization.check_saved_layout(arrays, self._row_layout(), self.name)
+        if self.built and (self._row_layout() or len(self._shards()) > 1):
+            places.assign_whole(self._shards(), arrays["0"])
         else:
             super()._load_table(arrays)
 
-    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+    def _saved_children(self, found: dict[str, Any], for_checkpoint: bool) -> dict[str, Any]:
         """Keras keeps a list, as of shards, out of checkpoints."""
-        children: dict[str, Any] = super()._trackable_children(save_type, **kwargs)
-        if save_type == "checkpoint" and self.built:
-            children["embeddings"] = _places.as_one(self._shards())
-        return children
+        is_listed = for_checkpoint and self.built
+        return found | {"embeddings": places.as_one(self._shards())} if is_listed else found
 
     def get_config(self) -> dict[str, Any]:
         return {

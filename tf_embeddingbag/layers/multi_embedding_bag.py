@@ -10,10 +10,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_embeddingbag import _places, _private_api
-from tf_embeddingbag._inputs import AnyTensor, as_any_tensor
-from tf_embeddingbag._many import blaming, pool_together
-from tf_embeddingbag._sharing import SharingLayer
+from tf_embeddingbag._framework import keras_layers
+from tf_embeddingbag._inputs.arguments import blaming
+from tf_embeddingbag._inputs.tensors import AnyTensor, as_any_tensor
+from tf_embeddingbag._tables import places
+from tf_embeddingbag._tables.sharing import SharingLayer
+from tf_embeddingbag._tables.table import pool_together
 from tf_embeddingbag.layers import _quantization
 from tf_embeddingbag.layers._lookup_layer import LookupLayer
 from tf_embeddingbag.layers.embedding_bag import EmbeddingBag
@@ -54,7 +56,7 @@ class MultiEmbeddingBag(SharingLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**{**kwargs, "autocast": False})  # It would round the weights of ids.
-        _private_api.accept_python_inputs(self)
+        keras_layers.accept_python_inputs(self)
         self.supports_masking = True
         _check_names(tables, features)
         self.tables = {name: self._as_layer(name, table) for name, table in tables.items()}
@@ -88,7 +90,7 @@ class MultiEmbeddingBag(SharingLayer):
         for name, table in self.tables.items():
             if not table.built:
                 table.build()
-            _places.name_table(table.weights, self, name)
+            places.name_table(table.weights, self, name)
 
     def __call__(self, indices: Any, weights: Any = None, **kwargs: Any) -> Any:
         """Converts lists and arrays first: Keras refuses a dict that has both those and tensors."""
@@ -198,11 +200,6 @@ class MultiEmbeddingBag(SharingLayer):
             for table in self._fixed_tables()
             if table.quantization_mode is None and (type(table) is EmbeddingBag or not type_check)
         ]
-        # A model goes on to the tables by itself, and its `filters` may spare some of them.
-        if _private_api.is_within(keras.Model.quantize):
-            if not tables:
-                raise NotImplementedError(f"{self.name} has no table left to quantize.")
-            return
         if not tables:
             raise ValueError(f"The tables of {self.name} are dynamic, or already quantized.")
         for table in tables:

@@ -6,15 +6,15 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_embeddingbag._arguments import integer
-from tf_embeddingbag._backend import prefers_kernels_to_xla
-from tf_embeddingbag._inputs import check_id_dtype
-from tf_embeddingbag._routed import output_shape, routed_matmul
-from tf_embeddingbag._sharing import Keras3Layer
+from tf_embeddingbag._backends.choice import PrefersKernels
+from tf_embeddingbag._framework.keras_layers import Keras3Layer
+from tf_embeddingbag._functions.routed import output_shape, routed_matmul
+from tf_embeddingbag._inputs.arguments import integer
+from tf_embeddingbag._inputs.ids import check_id_dtype
 
 
 @keras.saving.register_keras_serializable(package="tf_embeddingbag")
-class RoutedDense(Keras3Layer):
+class RoutedDense(PrefersKernels, Keras3Layer):
     """Many `Dense` layers in one, of which each row goes through the one that its route names.
 
     >>> layer = RoutedDense(units=16, num_routes=4, activation="relu")
@@ -61,15 +61,6 @@ class RoutedDense(Keras3Layer):
         self.kernel_constraint = keras.constraints.get(kernel_constraint)
         self.bias_constraint = keras.constraints.get(bias_constraint)
         self.supports_masking = True
-
-    @property
-    def supports_jit(self) -> bool:
-        """False where the CUDA kernels serve the layer."""
-        return self._allows_jit and not prefers_kernels_to_xla()
-
-    @supports_jit.setter
-    def supports_jit(self, value: bool) -> None:
-        self._allows_jit = value
 
     def build(self, inputs_shape: Any) -> None:
         if len(inputs_shape) == 0 or inputs_shape[-1] is None:
@@ -122,14 +113,14 @@ class _EachRoute(keras.initializers.Initializer):
     """Draws along the first axis. Keras would count that axis in the fans, and scale too low."""
 
     def __init__(self, initializer: Any) -> None:
-        self._initializer = initializer
+        self._draw = initializer
 
     def __call__(self, shape: Any, dtype: Any = None) -> tf.Tensor:
-        initializers = [self._initializer] * shape[0]
+        initializers = [self._draw] * shape[0]
         # With an integer seed, given or made up, an initializer draws the same at every call.
-        seed = getattr(self._initializer, "seed", None)
+        seed = getattr(self._draw, "seed", None)
         if isinstance(seed, int):
-            seeds, config = random.Random(seed), self._initializer.get_config()
+            seeds, config = random.Random(seed), self._draw.get_config()
             initializers = [
                 each.from_config({**config, "seed": seeds.getrandbits(31)}) for each in initializers
             ]

@@ -4,25 +4,23 @@ from typing import Any
 
 import keras
 
-from tf_embeddingbag import _private_api
+from tf_embeddingbag._framework import keras_optimizers
+from tf_embeddingbag.optimizers import _optimizers
 from tf_embeddingbag.optimizers._base import SparseOptimizer
 from tf_embeddingbag.optimizers._loss_scale import LossScaleOptimizer
-from tf_embeddingbag.optimizers._optimizers import SGD, Adagrad, Adam, Ftrl
 
 # By exact class: a subclass may have another rule.
 _COUNTERPARTS = {
-    keras.optimizers.SGD: SGD,
-    keras.optimizers.Adagrad: Adagrad,
-    keras.optimizers.Adam: Adam,
-    keras.optimizers.AdamW: Adam,  # In Keras it is Adam with a default weight decay.
-    keras.optimizers.Ftrl: Ftrl,
-}
+    getattr(keras.optimizers, name): getattr(_optimizers, name)
+    for name in _optimizers.__all__
+    if hasattr(keras.optimizers, name)
+} | {keras.optimizers.AdamW: _optimizers.Adam}  # In Keras it is Adam with a default weight decay.
 
 
 def from_keras(optimizer: Any) -> keras.optimizers.Optimizer:
     """Returns the counterpart of a Keras optimizer, with its settings and a copy of its state.
 
-    >>> type(from_keras("adam")) is Adam
+    >>> type(from_keras("adam")) is _optimizers.Adam
     True
 
     Args:
@@ -37,7 +35,7 @@ def from_keras(optimizer: Any) -> keras.optimizers.Optimizer:
         return source
     result = _with_same_settings(source)
     if source.built:
-        result.build(_private_api.variables_trained_by(source))
+        result.build(keras_optimizers.variables_trained_by(source))
         for ours, theirs in zip(result.variables, source.variables, strict=True):
             ours.assign(keras.ops.cast(theirs, ours.dtype))
     return result
@@ -55,9 +53,4 @@ def _with_same_settings(source: Any) -> keras.optimizers.Optimizer:
             f"{type(source).__name__} has no sparse counterpart; these do: {names}. In a "
             "MultiOptimizer, convert the optimizers of its map."
         )
-    config = source.get_config()
-    if callable(schedule := _private_api.learning_rate_setting(source)):
-        config["learning_rate"] = schedule
-    result = _COUNTERPARTS[type(source)](**config)
-    _private_api.copy_weight_decay_exclusions(source, result)
-    return result
+    return keras_optimizers.rebuilt_as(_COUNTERPARTS[type(source)], source)

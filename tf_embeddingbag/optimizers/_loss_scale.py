@@ -6,12 +6,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_embeddingbag.optimizers._dynamic import join_pairs
-from tf_embeddingbag.optimizers._update import values_of, widen, with_values
+from tf_embeddingbag._framework import keras_optimizers
+from tf_embeddingbag._framework.slices import values_of
+from tf_embeddingbag.optimizers._pairs import join_pairs
 
 
 @keras.saving.register_keras_serializable(package="tf_embeddingbag")
-class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
+class LossScaleOptimizer(keras_optimizers.LossScaling):
     """`keras.optimizers.LossScaleOptimizer`, with the same arguments, for sparse gradients.
 
     It looks at every value of a sparse gradient and at no other row, and skips the step on all
@@ -27,9 +28,3 @@ class LossScaleOptimizer(keras.optimizers.LossScaleOptimizer):
         if context := tf.distribute.get_replica_context():
             overflows = context.all_reduce(tf.distribute.ReduceOp.SUM, overflows)
         return tf.equal(overflows, 0)
-
-    def _unscale_grads(self, grads: Sequence[Any], variables: Sequence[Any]) -> list[Any]:
-        """Keras's hook. It is given bare values, in which unscaling cannot underflow."""
-        values = [None if gradient is None else values_of(widen(gradient)) for gradient in grads]
-        unscaled = super()._unscale_grads(values, variables)
-        return [with_values(*pair) for pair in zip(grads, unscaled, strict=True)]

@@ -7,8 +7,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_embeddingbag.optimizers._base import SparseOptimizer
-from tf_embeddingbag.optimizers._update import Rule
+from tf_embeddingbag.optimizers._base import Rule, SparseOptimizer
+
+__all__ = ["SGD", "Adagrad", "Adam", "Ftrl", "RowwiseAdagrad"]
 
 _serializable = keras.saving.register_keras_serializable(package="tf_embeddingbag")
 
@@ -27,12 +28,10 @@ class SGD(SparseOptimizer, keras.optimizers.SGD):
 
     _needs_step_count = False
 
-    def _rule(self, index: int) -> Rule:
+    def _rule(self) -> Rule:
         if self.momentum == 0:
             return Rule("sgd")
-        return Rule(
-            "nesterov" if self.nesterov else "momentum", [self.momentums[index]], [self.momentum]
-        )
+        return Rule("nesterov" if self.nesterov else "momentum", ["momentum"], [self.momentum])
 
 
 @_serializable
@@ -41,8 +40,8 @@ class Adagrad(SparseOptimizer, keras.optimizers.Adagrad):
 
     _needs_step_count = False
 
-    def _rule(self, index: int) -> Rule:
-        return Rule("adagrad", [self._accumulators[index]], [self.epsilon], [_start(self)])
+    def _rule(self) -> Rule:
+        return Rule("adagrad", ["accumulator"], [self.epsilon], [_start(self)])
 
 
 @_serializable
@@ -58,11 +57,11 @@ class RowwiseAdagrad(SparseOptimizer, keras.optimizers.Adagrad):
     def _slot_shape(self, name: str, shape: Any) -> Any:
         return shape[:1] if name == "accumulator" else shape
 
-    def _rule(self, index: int) -> Rule:
-        return Rule("rowwise_adagrad", [self._accumulators[index]], [self.epsilon], [_start(self)])
+    def _rule(self) -> Rule:
+        return Rule("rowwise_adagrad", ["accumulator"], [self.epsilon], [_start(self)])
 
     def _dense_rule(self, gradient: tf.Tensor, variable: Any, learning_rate: Any) -> None:
-        accumulator = self._accumulators[self._get_variable_index(variable)]
+        accumulator = self._slot(variable, "accumulator")
         gradient = tf.cast(gradient, accumulator.dtype)
         row_axes = list(range(1, len(variable.shape)))
         self.assign_add(accumulator, tf.reduce_mean(tf.square(gradient), row_axes))
@@ -82,9 +81,8 @@ class Adam(SparseOptimizer, keras.optimizers.Adam):
     [1.0, 1.9]
     """
 
-    def _rule(self, index: int) -> Rule:
-        slots = [self._momentums[index], self._velocities[index]]
-        slots += [self._velocity_hats[index]] if self.amsgrad else []
+    def _rule(self) -> Rule:
+        slots = ["momentum", "velocity", *(["velocity_hat"] if self.amsgrad else [])]
         return Rule(
             "amsgrad" if self.amsgrad else "adam", slots, [self.beta_1, self.beta_2, self.epsilon]
         )
@@ -103,7 +101,7 @@ class Ftrl(SparseOptimizer, keras.optimizers.Ftrl):
         step = functools.partial(super()._dense_rule, gradient, variable, learning_rate)
         tf.cond(tf.not_equal(learning_rate, 0), step, lambda: None)
 
-    def _rule(self, index: int) -> Rule:
+    def _rule(self) -> Rule:
         settings = [
             self.learning_rate_power,
             self.l1_regularization_strength,
@@ -112,6 +110,4 @@ class Ftrl(SparseOptimizer, keras.optimizers.Ftrl):
             self.beta,
         ]
         name = "ftrl" if self.learning_rate_power == -0.5 else "ftrl_any_power"
-        return Rule(
-            name, [self._accumulators[index], self._linears[index]], settings, [_start(self), 0.0]
-        )
+        return Rule(name, ["accumulator", "linear"], settings, [_start(self), 0.0])

@@ -11,9 +11,10 @@ from typing import Any
 
 import keras
 
-from tf_embeddingbag import _places, _private_api
-from tf_embeddingbag._places import Parts
-from tf_embeddingbag._scoped import Scoped
+from tf_embeddingbag._framework import keras_optimizers, saving
+from tf_embeddingbag._framework.scoped import Scoped
+from tf_embeddingbag._tables import places
+from tf_embeddingbag._tables.places import Shards
 
 # In a checkpoint, the start of the names that do not depend on position.
 _PREFIX = "whole_"
@@ -25,109 +26,126 @@ _MULTI_OPTIMIZER: Any = getattr(keras.optimizers, "MultiOptimizer", ())
 new_slot = Scoped[tuple[Any, str | None] | None](None)
 
 
-class Ledger:
-    """Of any Keras optimizer that trains a table of our layers: which slot is for which weight."""
-
-    def __init__(self, variables: Sequence[Any]) -> None:
-        self.variables = list(variables)
-        # For each kind of slot, and for the weights themselves, by the id of the weight.
-        self.columns: dict[str, dict[int, Any]] = {"weight": {id(v): v for v in variables}}
-
-
 # By their ids, since a user's optimizer need not be hashable.
 _with_ledgers = weakref.WeakValueDictionary[int, keras.Optimizer]()
 
 
-def _ledger(optimizer: Any) -> Ledger:
-    ledger: Ledger = vars(optimizer)["_ledger"]
-    return ledger
+class Ledger:
+    """Of any Keras optimizer that trains a table of our layers: which slot is for which weight."""
 
+    def __init__(self, optimizer: keras.Optimizer, variables: Sequence[Any]) -> None:
+        """Before the optimizer makes its slots."""
+        self._optimizer, self._weights = optimizer, list(variables)
+        # For each kind of slot, and for the weights themselves, by the id of the weight.
+        self._columns: dict[str, dict[int, Any]] = {"weight": {id(v): v for v in variables}}
+        _with_ledgers[id(optimizer)], vars(optimizer)["_ledger"] = optimizer, self
+        keras_optimizers.restore_only_by_name(optimizer, _PREFIX)
+        self.restore_waiting()
 
-def open_ledger(optimizer: keras.Optimizer, variables: Sequence[Any]) -> None:
-    """Before the optimizer makes its slots."""
-    if any(map(_places.has_place, variables)):
-        _with_ledgers[id(optimizer)] = optimizer
-        vars(optimizer)["_ledger"] = Ledger(variables)
-        _private_api.restore_only_by_name(optimizer, _PREFIX)
-        restore_waiting(optimizer)
+    def record(self, variable: keras.Variable) -> None:
+        """For each variable that the optimizer adds."""
+        if (slot := new_slot.get()) is not None:
+            weight, name = slot
+            for kind in (f"{name or 'slot'}{repeat or ''}" for repeat in itertools.count()):
+                if self._columns.setdefault(kind, {}).setdefault(id(weight), variable) is variable:
+                    break
+        self.restore_waiting()
 
+    def _slot_ids(self) -> set[int]:
+        return {id(slot) for column in self._columns.values() for slot in column.values()}
 
-def record(optimizer: keras.Optimizer, variable: keras.Variable) -> None:
-    """For each variable that an optimizer adds."""
-    if id(optimizer) in _with_ledgers and (slot := new_slot.get()) is not None:
-        columns, (weight, name) = _ledger(optimizer).columns, slot
-        for kind in (f"{name or 'slot'}{repeat or ''}" for repeat in itertools.count()):
-            if columns.setdefault(kind, {}).setdefault(id(weight), variable) is variable:
-                break
-    restore_waiting(optimizer)
-
-
-def _other_columns(optimizer: keras.Optimizer) -> dict[str, dict[int, Any]]:
-    """Lists with a variable for each weight, in a shape of its own, as Adafactor has."""
-    ledger = _ledger(optimizer)
-    known = {id(slot) for column in ledger.columns.values() for slot in column.values()}
-    return {
-        name: {
-            id(weight): slot
-            for weight, slot in zip(ledger.variables, items, strict=True)
-            if isinstance(slot, keras.Variable) and id(slot) not in known
+    def _other_columns(self) -> dict[str, dict[int, Any]]:
+        """Lists with a variable for each weight, in a shape of its own, as Adafactor has."""
+        known = self._slot_ids()
+        return {
+            name: {
+                id(weight): slot
+                for weight, slot in zip(self._weights, items, strict=True)
+                if isinstance(slot, keras.Variable) and id(slot) not in known
+            }
+            for name, items in keras_optimizers.lists_by_weight(self._optimizer).items()
         }
-        for name, items in _private_api.lists_by_weight(optimizer).items()
-    }
+
+    def _cells(self, by_name: bool = True) -> dict[str, Shards]:
+        """Each kind of state of each table or weight, under the kind and the weight's place."""
+        groups = places.group_shards(self._weights)
+        return {
+            f"{_PREFIX}{kind}_{place}": [column[id(weight)] for weight in group]
+            for kind, column in (self._other_columns() | self._columns).items()
+            for place, group in enumerate(places.sorted_by_name(groups) if by_name else groups)
+            # Only a slot that is shaped by its weight can be joined like it.
+            if all(id(weight) in column for weight in group)
+            and (kind in self._columns or len(group) == 1)
+        }
+
+    def _named_state(self) -> dict[str, Shards]:
+        """Its weights and all of its variables."""
+        cells, slots = self._cells(), self._slot_ids()
+        others = [v for v in keras_optimizers.own_variables(self._optimizer) if id(v) not in slots]
+        # Counted with the rest, because a list that is still being filled is not yet known as one.
+        listed = {id(part) for parts in cells.values() for part in parts}
+        unlisted = ((i, each) for i, each in enumerate(others) if id(each) not in listed)
+        return cells | {f"{_PREFIX}other_{i}": [each] for i, each in unlisted}
+
+    def restore_waiting(self) -> None:
+        """From a checkpoint that was restored before the optimizer was built.
+
+        Also before its state is used: a list is filled after its last variable is added.
+        """
+        if waiting := saving.awaiting_restoration(self._optimizer, _PREFIX):
+            for name, parts in self._named_state().items():
+                if name in waiting:
+                    saving.restore_now(self._optimizer, name, places.as_one(parts))
+
+    def checkpoint_children(self, children: dict[str, Any]) -> dict[str, Any]:
+        """Restoring reaches the named ones before Keras's lists, and then passes over those."""
+        self.restore_waiting()
+        state = self._named_state()
+        if any(len(parts) > 1 for parts in state.values()):  # The lists would repeat each shard.
+            children = {name: own for name, own in children.items() if not _lists_variables(own)}
+        return children | {name: places.as_one(parts) for name, parts in state.items()}
+
+    def _stored(self, by_name: bool) -> list[Shards]:
+        """`optimizer.variables`, as a file of Keras's holds them."""
+        self.restore_waiting()
+        joined: dict[int, Shards] = {}
+        for ledger in filter(None, map(ledger_of, with_inner(self._optimizer))):
+            kinds = collections.defaultdict(list)
+            for name, parts in ledger._cells(by_name).items():
+                kinds[name.rpartition("_")[0]].append(parts)
+            for name, (first, *others) in ledger._cells(by_name=False).items():
+                stored = kinds[name.rpartition("_")[0]].pop(0)
+                joined |= {id(first): stored} | {id(other): [] for other in others}
+        return [parts for v in self._optimizer.variables if (parts := joined.get(id(v), [v]))]
+
+    def save(self, store: Any) -> None:
+        for position, parts in enumerate(self._stored(by_name=True)):
+            store[str(position)] = places.read_whole(parts)
+        if places.named_positions(places.group_shards(self._weights)):
+            store[_BY_NAME] = 1
+
+    def load(self, store: Any) -> bool:
+        """Returns False, and leaves it to Keras, for a file that holds shards apart, as in 0.1."""
+        keys = set(store.keys())
+        stored = self._stored(by_name=_BY_NAME in keys)
+        if fits := len(keys - {_BY_NAME}) == len(stored):
+            for position, parts in enumerate(stored):
+                places.assign_whole(parts, store[str(position)])
+        return fits
 
 
-def _cells(optimizer: keras.Optimizer, by_name: bool = True) -> dict[str, Parts]:
-    """Each kind of state of each table or weight, under the kind and the weight's place."""
-    ledger = _ledger(optimizer)
-    groups = _places.group_shards(ledger.variables)
-    return {
-        f"{_PREFIX}{kind}_{place}": [column[id(weight)] for weight in group]
-        for kind, column in (_other_columns(optimizer) | ledger.columns).items()
-        for place, group in enumerate(_places.sorted_by_name(groups) if by_name else groups)
-        # Only a slot that is shaped by its weight can be joined like it.
-        if all(id(weight) in column for weight in group)
-        and (kind in ledger.columns or len(group) == 1)
-    }
+def ledger_of(optimizer: Any) -> Ledger | None:
+    return vars(optimizer).get("_ledger")  # type: ignore[no-any-return]
 
 
-def _named_state(optimizer: keras.Optimizer) -> dict[str, Parts]:
-    """Its weights and all of its variables."""
-    columns, cells = _ledger(optimizer).columns.values(), _cells(optimizer)
-    slots = {id(slot) for column in columns for slot in column.values()}
-    others = [each for each in _private_api.own_variables(optimizer) if id(each) not in slots]
-    # Counted with the rest, because a list that is still being filled is not yet known as one.
-    listed = {id(part) for parts in cells.values() for part in parts}
-    return cells | {
-        f"{_PREFIX}other_{i}": [each] for i, each in enumerate(others) if id(each) not in listed
-    }
-
-
-def restore_waiting(optimizer: keras.Optimizer) -> None:
-    """From a checkpoint that was restored before the optimizer was built.
-
-    Also before its state is used: a list is filled after its last variable is added.
-    """
-    if id(optimizer) not in _with_ledgers:
-        return
-    if waiting := _private_api.awaiting_restoration(optimizer, _PREFIX):
-        for name, parts in _named_state(optimizer).items():
-            if name in waiting:
-                _private_api.restore_now(optimizer, name, _places.as_one(parts))
-
-
-def checkpoint_children(optimizer: keras.Optimizer, children: dict[str, Any]) -> dict[str, Any]:
-    """Restoring reaches the named ones before Keras's lists, and then passes over those."""
-    if id(optimizer) not in _with_ledgers:
-        return children
-    restore_waiting(optimizer)
-    state = _named_state(optimizer)
-    if any(len(parts) > 1 for parts in state.values()):  # The lists would store each shard again.
-        children = {name: child for name, child in children.items() if not _lists_variables(child)}
-    return children | {name: _places.as_one(parts) for name, parts in state.items()}
-
-
-def _lists_variables(child: Any) -> bool:
-    return isinstance(child, list) and any(isinstance(each, keras.Variable) for each in child)
+def forget(weight: keras.Variable) -> None:
+    """Takes a weight that is no more, and its slots, out of every optimizer."""
+    for optimizer in list(_with_ledgers.values()):
+        if (ledger := ledger_of(optimizer)) and id(weight) in ledger._columns["weight"]:
+            keras_optimizers.remove_from_optimizer(optimizer, weight)
+            ledger._weights = [each for each in ledger._weights if each is not weight]
+            for column in ledger._columns.values():
+                column.pop(id(weight), None)
 
 
 def with_inner(optimizer: Any) -> list[Any]:
@@ -140,50 +158,5 @@ def with_inner(optimizer: Any) -> list[Any]:
     return [optimizer, *(each for own in inner for each in with_inner(own))]
 
 
-def _stored(optimizer: keras.Optimizer, by_name: bool) -> list[Parts]:
-    """`optimizer.variables`, as a file of Keras's holds them."""
-    replacements: dict[int, Parts] = {}
-    for each in (each for each in with_inner(optimizer) if id(each) in _with_ledgers):
-        kinds = collections.defaultdict(list)
-        for name, parts in _cells(each, by_name).items():
-            kinds[name.rpartition("_")[0]].append(parts)
-        for name, (first, *others) in _cells(each, by_name=False).items():
-            stored = kinds[name.rpartition("_")[0]].pop(0)
-            replacements |= {id(first): stored} | {id(other): [] for other in others}
-    return [parts for each in optimizer.variables if (parts := replacements.get(id(each), [each]))]
-
-
-def save(optimizer: keras.Optimizer, store: Any) -> bool:
-    """Returns False, and leaves it to Keras, for an optimizer without tables."""
-    if id(optimizer) not in _with_ledgers:
-        return False
-    restore_waiting(optimizer)
-    for position, parts in enumerate(_stored(optimizer, by_name=True)):
-        store[str(position)] = _places.read_whole(parts)
-    if _places.named_positions(_places.group_shards(_ledger(optimizer).variables)):
-        store[_BY_NAME] = 1
-    return True
-
-
-def load(optimizer: keras.Optimizer, store: Any) -> bool:
-    """Returns False, and leaves it to Keras, for a file that holds shards apart, as in 0.1."""
-    if id(optimizer) not in _with_ledgers:
-        return False
-    restore_waiting(optimizer)
-    keys = set(store.keys())
-    stored = _stored(optimizer, by_name=_BY_NAME in keys)
-    if len(keys - {_BY_NAME}) != len(stored):
-        return False
-    for position, parts in enumerate(stored):
-        _places.assign_whole(parts, store[str(position)])
-    return True
-
-
-def forget(weight: keras.Variable) -> None:
-    """Takes a weight that is no more, and its slots, out of every optimizer."""
-    for optimizer in list(_with_ledgers.values()):
-        if id(weight) in (ledger := _ledger(optimizer)).columns["weight"]:
-            _private_api.remove_from_optimizer(optimizer, weight)
-            ledger.variables = [each for each in ledger.variables if each is not weight]
-            for column in ledger.columns.values():
-                column.pop(id(weight), None)
+def _lists_variables(child: Any) -> bool:
+    return isinstance(child, list) and any(isinstance(each, keras.Variable) for each in child)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tests.stress.fuzz import bags, damage, resources, sums, tables, updates  # noqa: F401 (fills OPS)
 from tests.stress.fuzz.cases import OPS, flip, pick
-from tf_embeddingbag._library import ops
+from tf_embeddingbag._framework.library import ops
 
 _REFUSALS = (
     tf.errors.InvalidArgumentError,

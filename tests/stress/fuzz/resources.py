@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tests.stress.fuzz import snapshots
 from tests.stress.fuzz.cases import FLOATS, numbers, pick, size, wide
-from tf_embeddingbag._library import ops
+from tf_embeddingbag._framework.library import ops
 
 _NO_KEYS = np.zeros(0, np.int64)
 

@@ -9,7 +9,7 @@ from tests.stress.fuzz import snapshots
 from tests.stress.fuzz.cases import FLOATS, close, equal, flip, judges, numbers, pick, size, wide
 from tests.stress.fuzz.resources import Table, destroy, keys_of
 from tests.stress.fuzz.snapshots import PARTS, scramble
-from tf_embeddingbag._library import ops
+from tf_embeddingbag._framework.library import ops
 
 
 def _keys(rng):

@@ -1,8 +1,9 @@
-"""The `dynamic_embedding` interface of TensorFlow Recommenders-Addons. It patches nothing."""
+"""The `dynamic_embedding` interface of TensorFlow Recommenders-Addons."""
 
 from tf_embeddingbag.compat.tfra import keras
 from tf_embeddingbag.compat.tfra._files import read_table
 from tf_embeddingbag.compat.tfra._lookups import (
+    TrainableWrapper,
     embedding_lookup,
     embedding_lookup_sparse,
     embedding_lookup_unique,
@@ -14,7 +15,6 @@ from tf_embeddingbag.compat.tfra._policies import (
     RestrictPolicy,
     TimestampRestrictPolicy,
 )
-from tf_embeddingbag.compat.tfra._trainable import TrainableWrapper
 from tf_embeddingbag.compat.tfra._variable import Variable, get_variable
 
 __all__ = [

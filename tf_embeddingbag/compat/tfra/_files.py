@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_embeddingbag._files import sync
+from tf_embeddingbag.compat._core import sync
 
 
 def read_table(

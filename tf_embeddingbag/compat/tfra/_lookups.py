@@ -7,13 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_embeddingbag import _sparse_bags
-from tf_embeddingbag._bags import Bags
-from tf_embeddingbag._pooling import Pooling
-from tf_embeddingbag.compat.tfra._trainable import TrainableWrapper
+import tf_embeddingbag as eb
+from tf_embeddingbag.compat._core import KeyedTable, tf1
 from tf_embeddingbag.compat.tfra._variable import Variable
-from tf_embeddingbag.dynamic import _lookup
-from tf_embeddingbag.dynamic._keys import as_dense_keys, as_keys
 
 
 def embedding_lookup(
@@ -26,10 +22,9 @@ def embedding_lookup(
     return_trainable: bool = False,
 ) -> Any:
     """A row for each id: `[*ids.shape, dim]`."""
-    params = _one_variable(params)
-    bags = Bags(as_dense_keys(ids, params.key_dtype)[..., None])
-    pooling = Pooling.of("sum", max_norm=max_norm)
-    return _pool(params, bags, pooling, name or "embedding_lookup", return_trainable)
+    use = _Use(params, name or "embedding_lookup", return_trainable)
+    keys = use.storage.dense_keys(ids)[..., None]
+    return use.result(eb.embedding_bag(keys, use, max_norm=max_norm))
 
 
 # Rows and gradients are already sent once for each distinct id.
@@ -47,11 +42,8 @@ def embedding_lookup_sparse(
     return_trainable: bool = False,
 ) -> Any:
     """As in `tf.nn`: pools by the first index, and ends with the last row that has an id."""
-    params, pooling = _one_variable(params), _sparse_bags.pooling_of(combiner, max_norm)
-    weights = _sparse_bags.flat_weights(sp_ids, sp_weights, params.storage.options)
-    bags = _sparse_bags.by_first_axis(as_keys(sp_ids, params.key_dtype), weights, _lookup.backend())
-    name = f"{name or 'embedding_lookup_sparse'}/embedding_lookup"
-    return _pool(params, bags, pooling, name, return_trainable)
+    use = _Use(params, f"{name or 'embedding_lookup_sparse'}/embedding_lookup", return_trainable)
+    return use.result(eb.embedding_lookup_sparse(use, sp_ids, sp_weights, combiner, max_norm))
 
 
 def safe_embedding_lookup_sparse(
@@ -66,33 +58,56 @@ def safe_embedding_lookup_sparse(
     return_trainable: bool = False,
 ) -> Any:
     """As in `tf.nn`, but negative ids are keys like any other."""
-    params, pooling = _one_variable(embedding_weights), _sparse_bags.pooling_of(combiner, max_norm)
-    weights = _sparse_bags.flat_weights(sparse_ids, sparse_weights, params.storage.options)
-    keys = as_keys(sparse_ids, params.key_dtype)
-    default = None if default_id is None else as_dense_keys(default_id, params.key_dtype)
-    bags, pooling = _sparse_bags.by_last_axis(
-        keys, weights, _lookup.backend(), pooling, default, prunes_ids=False
-    )
     name = f"{name or 'safe_embedding_lookup_sparse'}/embedding_lookup_sparse/embedding_lookup"
-    return _pool(params, bags, pooling, name, return_trainable)
+    use = _Use(embedding_weights, name, return_trainable)
+    arguments = (sparse_ids, sparse_weights, combiner, default_id, max_norm)
+    return use.result(eb.safe_embedding_lookup_sparse(use, *arguments))
 
 
-def _pool(params: Variable, bags: Bags, pooling: Pooling, name: str, return_trainable: bool) -> Any:
-    if params.table is not None:
-        trainable, anchor = params.table.anchor.value, params.table._anchor_to_train()
-    else:
-        scope = tf.compat.v1.get_variable_scope().name
-        with tf.init_scope(), tf.compat.v1.name_scope(f"{scope}/{name}/".lstrip("/")):
-            trainable = TrainableWrapper(params, bags.ids)
-        anchor = trainable.as_anchor()
-    rows = _lookup.pool(params.storage, anchor, bags, pooling)
-    rows = bags.restore(params.noting_use(bags.ids, rows))
-    return (rows, trainable) if return_trainable else rows
+class TrainableWrapper(tf1.ResourceVariable):
+    """A variable without rows. Its gradient is `tf.IndexedSlices` with keys for indices.
+
+    Attributes:
+        params: The `Variable` that it stands for.
+        ids: The keys that were looked up.
+    """
+
+    def __init__(self, params: Any, ids: tf.Tensor) -> None:
+        names = tf.compat.v1.GraphKeys
+        with tf.device(None):  # Not on a parameter server.
+            super().__init__(
+                lambda: tf.zeros([0, params.dim], params.value_dtype),
+                trainable=params.trainable,
+                collections=[names.LOCAL_VARIABLES],
+                name="TrainableWrapper",
+            )
+        self.params, self.ids = params, ids
+
+    def as_anchor(self) -> tf.Tensor:
+        """Its value, whether or not a session has initialized local variables."""
+        return tf.convert_to_tensor(self.assign(tf.zeros(self.shape, self.dtype)))
 
 
-def _one_variable(params: Any) -> Variable:
-    if isinstance(params, (list, tuple)) and len(params) == 1:
-        (params,) = params
-    if not isinstance(params, Variable):
-        raise TypeError(f"params must be one Variable of compat.tfra, not {params!r}.")
-    return params
+class _Use(KeyedTable):
+    """One lookup in a `Variable`. In a TF 1 graph, it has a trainable of its own."""
+
+    def __init__(self, params: Any, name: str, return_trainable: bool) -> None:
+        if isinstance(params, (list, tuple)) and len(params) == 1:
+            (params,) = params
+        if not isinstance(params, Variable):
+            raise TypeError(f"params must be one Variable of compat.tfra, not {params!r}.")
+        super().__init__(params.storage)
+        self.variable, self.name, self._returns_trainable = params, name, return_trainable
+
+    def pool(self, bags: Any, pooling: Any) -> tf.Tensor:
+        if (table := self.variable.table) is not None:
+            self.trainable, self.anchor = table.anchor.value, table._table().anchor
+        else:
+            scope = tf.compat.v1.get_variable_scope().name
+            with tf.init_scope(), tf.compat.v1.name_scope(f"{scope}/{self.name}/".lstrip("/")):
+                self.trainable = TrainableWrapper(self.variable, bags.ids)
+            self.anchor = self.trainable.as_anchor()
+        return self.variable.noting_use(bags.ids, super().pool(bags, pooling))
+
+    def result(self, rows: Any) -> Any:
+        return (rows, self.trainable) if self._returns_trainable else rows

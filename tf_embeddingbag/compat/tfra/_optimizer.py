@@ -1,15 +1,13 @@
 """`DynamicEmbeddingOptimizer`."""
 
-import copy
 from collections.abc import Iterable
 from typing import Any
 
 import tensorflow as tf
 
-from tf_embeddingbag import _private_api
+from tf_embeddingbag.compat._core import KeyedTable, concat, join_pairs, tf1
 from tf_embeddingbag.compat.tfra._variable import Variable
-from tf_embeddingbag.dynamic._anchor import Anchor, without_repeats
-from tf_embeddingbag.optimizers import _dynamic, from_keras
+from tf_embeddingbag.optimizers import from_keras
 
 _v1 = tf.compat.v1.train
 
@@ -39,45 +37,42 @@ def DynamicEmbeddingOptimizer(
     return _Wrapper(optimizer, bp_v2)
 
 
-class _Wrapper(_v1.Optimizer):  # type: ignore[name-defined]
+class _Wrapper(tf1.WrappingOptimizer):
     """Gathers the rows and slots of a gradient's keys, steps on them, and writes them back."""
 
     def __init__(self, optimizer: Any, bp_v2: bool) -> None:
-        super().__init__(use_locking=False, name=optimizer.get_name())
-        self._optimizer = self._track_trackable(optimizer, "optimizer")
+        super().__init__(optimizer)
         self._bp_v2 = bp_v2
         # For each table a variable of one row. The optimizer makes slots for it, which never change
         # and so hold the values at which a new key's slots start.
         self._models: dict[Variable, tf.Variable] = {}
 
     def compute_gradients(self, *args: Any, **kwargs: Any) -> Any:
-        return self._optimizer.compute_gradients(*args, **kwargs)
+        return self._inner.compute_gradients(*args, **kwargs)
 
     def get_slot(self, var: Any, name: str) -> Any:
-        return self._optimizer.get_slot(var, name)
+        return self._inner.get_slot(var, name)
 
     def get_slot_names(self) -> Any:
-        return self._optimizer.get_slot_names()
+        return self._inner.get_slot_names()
 
     def variables(self) -> Any:
-        return self._optimizer.variables()
+        return self._inner.variables()
 
     def apply_gradients(
         self, grads_and_vars: Iterable[Any], global_step: Any = None, name: str | None = None
     ) -> Any:
         ordinary, by_table = _separate(grads_and_vars)
         if not by_table:
-            return self._optimizer.apply_gradients(ordinary, global_step, name)
+            return self._inner.apply_gradients(ordinary, global_step, name)
         with tf.init_scope():
             variables = [variable for gradient, variable in ordinary if gradient is not None]
-            _private_api.create_slots(self._optimizer, [*variables, *map(self._model, by_table)])
+            self._make_slots([*variables, *map(self._model, by_table)])
         batches = [self._gather(table, slices) for table, slices in by_table.items()]
 
-        # A copy, so that the user's optimizer is not changed. It finds the batches' slots.
-        stepper = _private_api.without_slot_creation(copy.copy(self._optimizer))
         own = {id(batch.rows): batch.slots for batch in batches}
-        stepper.get_slot = lambda var, slot: (
-            own[id(var)][slot] if id(var) in own else self.get_slot(var, slot)
+        stepper = self._inner_with(
+            lambda var, slot: own[id(var)][slot] if id(var) in own else self.get_slot(var, slot)
         )
         with tf.control_dependencies([op for batch in batches for op in batch.loading]):
             pairs = [*ordinary, *((batch.gradient, batch.rows) for batch in batches)]
@@ -96,7 +91,7 @@ class _Wrapper(_v1.Optimizer):  # type: ignore[name-defined]
         return self._models[table]
 
     def _gather(self, table: Variable, slices: list[tf.IndexedSlices]) -> "_Batch":
-        merged = _dynamic.merge(_dynamic.concat(slices))
+        merged = KeyedTable(table.storage).merge(concat(*slices))
         batch = _Batch(table, merged, self._bp_v2 or table.bp_v2)
         for name in self.get_slot_names():
             if (initial := self.get_slot(self._models[table], name)) is None:
@@ -122,7 +117,7 @@ class _Batch:
         values, exists = table.lookup(self._keys, return_exists=True)
         if initial is not None:
             values = tf.where(exists[:, None], values, initial)
-        variable, assignment = _private_api.temporary_variable(values)
+        variable, assignment = tf1.temporary_variable(values)
         self.loading.append(assignment)
         self._loaded.append((table, variable, values, exists))
         return variable
@@ -140,11 +135,12 @@ def _separate(pairs: Iterable[Any]) -> tuple[list[Any], dict[Variable, list[tf.I
     """Returns the pairs of ordinary variables, and the gradients of each table."""
     ordinary = []
     by_table: dict[Variable, list[tf.IndexedSlices]] = {}
-    for gradient, variable in without_repeats(pairs):
-        variable = variable.value if isinstance(variable, Anchor) else variable
+    pairs = list(pairs)
+    joined = join_pairs([gradient for gradient, _ in pairs], [variable for _, variable in pairs])
+    for gradient, variable in zip(*joined, strict=True):
         if not isinstance(table := getattr(variable, "params", None), Variable):
             ordinary.append((gradient, variable))
         elif gradient is not None:
-            slices = _dynamic.conform(gradient, table.storage)
+            slices = KeyedTable(table.storage).receive(gradient)
             by_table.setdefault(table, []).append(slices)
     return ordinary, by_table

@@ -4,10 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_embeddingbag._arguments import integer
+from tf_embeddingbag.compat._core import integer, lowest_keys
 from tf_embeddingbag.compat.tfra._variable import Variable
-from tf_embeddingbag.dynamic._keys import as_dense_keys
-from tf_embeddingbag.dynamic._storage import lowest_keys
 
 
 class RestrictPolicy:
@@ -49,7 +47,7 @@ class _ScoringPolicy(RestrictPolicy):
         return tf.group(tf.cond(self.var.size() > trigger, restrict, lambda: tf.constant(False)))
 
     def _keys(self, ids: Any) -> tf.Tensor:
-        return tf.reshape(as_dense_keys(ids, self.var.key_dtype), [-1])
+        return tf.reshape(self.var.storage.dense_keys(ids), [-1])
 
 
 class TimestampRestrictPolicy(_ScoringPolicy):

@@ -8,17 +8,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_embeddingbag import _private_api
+import tf_embeddingbag as eb
+from tf_embeddingbag.compat._core import KeyedTable, Options, Storage, tf1
 from tf_embeddingbag.compat.tfra import _files
-from tf_embeddingbag.compat.tfra._saveable import Saveable
-from tf_embeddingbag.dynamic import _editing, _lookup
-from tf_embeddingbag.dynamic._keys import as_dense_keys, as_keys
-from tf_embeddingbag.dynamic._options import Options
-from tf_embeddingbag.dynamic._storage import Storage
-from tf_embeddingbag.dynamic._table import DynamicTable
 
 
-class Variable(keras.layers.Layer):
+class Variable(tf1.Listable, keras.layers.Layer):
     """A dynamic table with the methods of Recommenders-Addons. In a TF 1 graph they return ops.
 
     `shared_name` and `init_size` change nothing, and `initializer=None` means zeros. It is a
@@ -57,29 +52,22 @@ class Variable(keras.layers.Layer):
         self.built, self.supports_jit = True, False
         self.checkpoint, self.bp_v2 = checkpoint, bp_v2
         self._devices = None if devices is None else _on_host(devices)
-        first, seed = 0.0 if initializer is None else initializer, _seed_for(initializer)
+        settings = {"dim": dim, "key_dtype": key_dtype, "dtype": value_dtype}
+        settings["initializer"] = 0.0 if initializer is None else initializer
+        settings["seed"] = _seed_for(initializer)
 
-        self.table: DynamicTable | None = None
+        self.table: eb.DynamicTable | None = None
         if tf.compat.v1.executing_eagerly_outside_functions():
-            types = {"key_dtype": key_dtype, "dtype": value_dtype}
-            self.table = DynamicTable(
-                dim,
-                first,
-                **types,
-                seed=seed,
-                devices=self._devices,
-                name=flat_name,
-                trainable=trainable,
+            self.table = eb.DynamicTable(
+                **settings, devices=self._devices, name=flat_name, trainable=trainable
             )
             self.storage = self.table.storage
-            self.table.anchor.value.params = self
+            self.table.anchor.params = self.table.anchor.value.params = self
         else:
-            self.storage = Storage(
-                Options.of(dim, first, key_dtype, value_dtype, seed), self._devices, name
-            )
+            self.storage = Storage(Options(**settings), self._devices, name)
             if checkpoint:
                 saveables = tf.compat.v1.GraphKeys.SAVEABLE_OBJECTS
-                tf.compat.v1.add_to_collection(saveables, Saveable(self.storage, name))
+                tf.compat.v1.add_to_collection(saveables, tf1.Saveable(self.storage, name))
         self.name, self.initializer = name, initializer  # Keras would have refused a scope.
 
         options = self.storage.options
@@ -92,17 +80,17 @@ class Variable(keras.layers.Layer):
 
     def lookup(self, keys: Any, return_exists: bool = False, name: str | None = None) -> Any:
         """It has no gradient; `embedding_lookup` has."""
-        values, exists = _lookup.gather(self.storage, None, as_dense_keys(keys, self.key_dtype))
+        values, exists = KeyedTable(self.storage).gather(keys)
         return (values, exists) if return_exists else values
 
     def upsert(self, keys: Any, values: Any, name: str | None = None) -> Any:
-        return _editing.upsert(self.storage, keys, values)
+        return self.storage.upsert(keys, values)
 
     def accum(
         self, keys: Any, old_values: Any, new_values: Any, exists: Any, name: str | None = None
     ) -> Any:
         """Adds the change to a key that existed and still does; inserts one that still does not."""
-        keys = as_dense_keys(keys, self.key_dtype)
+        keys = self.storage.dense_keys(keys)
         current, exists_now = self.lookup(keys, return_exists=True)
         old, new = (tf.convert_to_tensor(v, self.value_dtype) for v in (old_values, new_values))
         values = tf.where(exists_now[..., None], current + (new - old), new)
@@ -112,13 +100,13 @@ class Variable(keras.layers.Layer):
 
     def remove(self, keys: Any, name: str | None = None) -> Any:
         """Their slots and their status go with them."""
-        return tf.group([_editing.remove(each.storage, keys) for each in self._with_companions()])
+        return tf.group([each.storage.remove(keys) for each in self._with_companions()])
 
     def clear(self, name: str | None = None) -> Any:
         return tf.group([each.storage.edit(clear=True) for each in self._with_companions()])
 
     def export(self, name: str | None = None) -> tuple[tf.Tensor, tf.Tensor]:
-        return _editing.export(self.storage)
+        return self.storage.items()
 
     def size(self, index: int | None = None, name: str | None = None) -> tf.Tensor:
         return (self.storage if index is None else self.tables[index]).size()
@@ -152,16 +140,8 @@ class Variable(keras.layers.Layer):
 
     def companion(self, suffix: str, dim: int, dtype: tf.DType) -> "Variable":
         """A table for more state about the same keys, on the same devices."""
-        key_dtype, name = self.key_dtype, f"{self.name}/{suffix}"
-        made = Variable(
-            key_dtype,
-            dtype,
-            dim,
-            self._devices,
-            name=name,
-            trainable=False,
-            checkpoint=self.checkpoint,
-        )
+        options: Any = {"name": f"{self.name}/{suffix}", "checkpoint": self.checkpoint}
+        made = Variable(self.key_dtype, dtype, dim, self._devices, trainable=False, **options)
         setattr(self, suffix.replace("/", "_"), made)  # Where Keras and checkpoints find it.
         return made
 
@@ -171,7 +151,7 @@ class Variable(keras.layers.Layer):
             return rows
         if isinstance(rows, tf.RaggedTensor):
             return rows.with_flat_values(self.noting_use(ids, rows.flat_values))
-        keys = as_keys(ids, self.key_dtype)
+        keys = KeyedTable(self.storage).as_ids(ids)
         while not isinstance(keys, tf.Tensor):
             keys = keys.values
 
@@ -185,17 +165,13 @@ class Variable(keras.layers.Layer):
 
         return noted(rows)
 
-    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
-        if save_type == "checkpoint" and not self.checkpoint:
+    def _saved_children(self, found: dict[str, Any], for_checkpoint: bool) -> dict[str, Any]:
+        if for_checkpoint and not self.checkpoint:
             return {}
-        children = super()._trackable_children(save_type, **kwargs)
-        return {name: child for name, child in children.items() if name != "tables"}
+        return {name: child for name, child in found.items() if name != "tables"}
 
-    def _gather_saveables_for_checkpoint(self) -> dict[str, Any]:
-        """For a `tf.compat.v1.train.Saver` that is given a list."""
-        if not _private_api.is_within(tf.compat.v1.train.Saver._build):
-            return {}
-        return {each.name: Saveable(each.storage, each.name) for each in self._with_companions()}
+    def _storages(self) -> dict[str, Storage]:
+        return {each.name: each.storage for each in self._with_companions()}
 
     def _with_companions(self) -> list["Variable"]:
         status = getattr(self.restrict_policy, "status", None)
@@ -236,7 +212,7 @@ def get_variable(
     """
     scope = tf.compat.v1.get_variable_scope()
     name = f"{scope.name}/{name}" if scope.name else name
-    known = _private_api.graph_registry("tf_embeddingbag.compat.tfra")
+    known = tf1.graph_registry("tf_embeddingbag.compat.tfra")
     if name not in known:
         first = (key_dtype, value_dtype, dim, devices, partitioner, shared_name)
         known[name] = Variable(*first, name, *args, **kwargs)

@@ -5,11 +5,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_embeddingbag._distribute import existing_or_default
+from tf_embeddingbag.compat._core import existing_or_default
 from tf_embeddingbag.compat.tfra import _policies
 from tf_embeddingbag.compat.tfra._variable import Variable
 from tf_embeddingbag.layers import DynamicEmbedding
-from tf_embeddingbag.layers._lookup_layer import LookupLayer
 
 _VARIABLE_OPTIONS = ("partitioner", "kv_creator", "restrict_policy", "bp_v2")
 
@@ -58,7 +57,7 @@ class Embedding(DynamicEmbedding):
     def get_config(self) -> dict[str, Any]:
         table, policy = self.table.get_config(), self.params.restrict_policy
         return {
-            **LookupLayer.get_config(self),
+            **super(DynamicEmbedding, self).get_config(),
             "embedding_size": self.embedding_size,
             "value_dtype": table["dtype"],
             **{name: table[name] for name in ("key_dtype", "initializer", "devices")},

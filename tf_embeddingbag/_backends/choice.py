@@ -1,0 +1,85 @@
+"""Chooses the backend for a call."""
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+from tf_embeddingbag._backends.backend import Backend
+from tf_embeddingbag._backends.compiled.backend import Compiled
+from tf_embeddingbag._backends.xla import Xla
+from tf_embeddingbag._framework import tracing
+from tf_embeddingbag._framework.library import has_cuda_kernels
+from tf_embeddingbag._framework.scoped import Scoped
+
+_PORTABLE, _XLA, _COMPILED = Backend(), Xla(), Compiled()
+_requested = Scoped(False)
+
+
+def choose_backend(device: str) -> Backend:
+    """For a table on this device, in the current scope."""
+    if tracing.is_tracing_for_xla():
+        return _XLA
+    if _requested.get():
+        return _PORTABLE
+    # TensorFlow prefers a GPU for what has not been placed.
+    device_type = _device_type(device) or ("GPU" if _sees_gpu() else "CPU")
+    if device_type == "CPU" or (device_type == "GPU" and has_cuda_kernels()):
+        return _COMPILED
+    if device_type == "GPU" and _sees_gpu():
+        _warn_of_missing_kernels()
+    return _PORTABLE
+
+
+@contextlib.contextmanager
+def portable() -> Iterator[None]:
+    """Within this scope and thread, lookups and updates use stock TensorFlow ops only.
+
+    `tf.function(jit_compile=True)` does this by itself. Use it for a graph that XLA will compile
+    later, or that must load without this package. A `tf.function` that was traced earlier keeps
+    the ops that it has.
+    """
+    with _requested.set_to(True):
+        yield
+
+
+def portable_is_requested() -> bool:
+    return _requested.get()
+
+
+class PrefersKernels:
+    """For a layer: Keras turns XLA on wherever it sees a GPU, and XLA bypasses the CUDA kernels."""
+
+    def _suits_xla(self) -> bool:
+        return True
+
+    @property
+    def supports_jit(self) -> bool:
+        prefers_kernels = has_cuda_kernels() and _sees_gpu() and not portable_is_requested()
+        return self._allows_jit and self._suits_xla() and not prefers_kernels
+
+    @supports_jit.setter
+    def supports_jit(self, value: bool) -> None:
+        self._allows_jit = value
+
+
+def _sees_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
+@functools.cache
+def _warn_of_missing_kernels() -> None:
+    warnings.warn(
+        "tf_embeddingbag was built without CUDA, so tables on a GPU get stock TensorFlow ops, "
+        "which are slower and need more memory. To build its GPU kernels, install it again with "
+        "TF_EMBEDDINGBAG_CUDA=1 in the environment.",
+        stacklevel=2,
+    )
+
+
+@functools.cache
+def _device_type(device: str) -> str | None:
+    device_type: str | None = tf.DeviceSpec.from_string(device).device_type
+    return device_type

@@ -1,0 +1,3 @@
+"""The backend of this package's own ops. Importing it registers their gradients."""
+
+from . import gradients, other_gradients, vectorization  # noqa: F401

@@ -1,0 +1,61 @@
+"""What a backend is asked to do."""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tf_embeddingbag._backends.row_layout import RowLayout
+from tf_embeddingbag._inputs.bags import Bags
+from tf_embeddingbag._inputs.pooling import Pooling
+from tf_embeddingbag._inputs.tensors import Matrix
+
+
+class Request(NamedTuple):
+    """A lookup in a matrix. Errors call it by its label."""
+
+    rows: Matrix
+    bags: Bags
+    pooling: Pooling
+    label: str = ""
+    layout: RowLayout | None = None  # If the rows are quantized.
+
+
+class Step(NamedTuple):
+    """One step of a rule of kernels/core/rules.h, which lists the slots and settings of each."""
+
+    rule: str
+    slots: list[tf.Variable]
+    initial_slots: list[float]  # For a table that makes its own slots, as keys arrive.
+    settings: tf.Tensor
+    learning_rate: tf.Tensor
+    weight_decay: tf.Tensor
+    earlier_steps: tf.Tensor
+    seed: int
+
+    def op_arguments(self) -> dict[str, Any]:
+        """Those that all the update ops take."""
+        return {name: own for name, own in self._asdict().items() if not name.endswith("slots")}
+
+
+class Update(NamedTuple):
+    """A step on the rows of a variable that its gradient names."""
+
+    table: tf.Variable
+    step: Step
+    gradient: tf.IndexedSlices
+
+
+class Parts(NamedTuple):
+    """A sparse tensor whose ranks are known."""
+
+    indices: tf.Tensor
+    values: tf.Tensor
+    dense_shape: tf.Tensor
+
+
+class Sums(NamedTuple):
+    """A row for each group of entries, in order. With no sparse axis left, there is one group."""
+
+    indices: tf.Tensor
+    values: tf.Tensor
+    group_of: tf.Tensor  # For each entry.

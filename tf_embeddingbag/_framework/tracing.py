@@ -1,0 +1,79 @@
+"""How `tf.function` orders, rewrites and caches what it traces."""
+
+import contextlib
+import gc
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.function.polymorphism.function_cache import FunctionCache
+from tensorflow.python.framework import auto_control_deps_utils
+from tensorflow.python.saved_model import save_context
+
+# Otherwise `tf.function` runs the op's uses of one resource one after another.
+register_read_only = auto_control_deps_utils.register_read_only_resource_op
+
+
+def writers(handle: tf.Tensor, after: tf.Operation) -> list[tf.Operation]:
+    """The ops of a graph that may change a resource, and were added after this one."""
+    later = (op for op in handle.consumers() if op._id > after._id)
+    return [
+        op
+        for op in later
+        if handle in auto_control_deps_utils.get_read_write_resource_inputs(op)[1]
+    ]
+
+
+def is_tracing_for_xla() -> bool:
+    """Within `jit_compile=True`, where our ops cannot run."""
+    return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def hide_from_autograph(module: Any) -> None:
+    """AutoGraph would rewrite all that a user's `tf.function` calls, and warn where it cannot."""
+    for public in (getattr(module, name) for name in module.__all__):
+        if inspect.ismodule(public):
+            hide_from_autograph(public)
+        methods = (m for kind in getattr(public, "__mro__", ()) for m in vars(kind).values())
+        for function in filter(inspect.isfunction, (public, *methods)):
+            if str(function.__module__).startswith("tf_embeddingbag"):
+                function.autograph_info__ = None  # type: ignore[attr-defined]
+
+
+class _UniquePolicy:
+    """Acts as the default variable policy, but equals no other."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(tf.saved_model.experimental.VariablePolicy.NONE, name)
+
+
+@contextlib.contextmanager
+def tracing_anew() -> Iterator[None]:
+    """A `tf.function` called here uses no earlier trace, and no later call uses the one it makes.
+
+    The policy of the current save is part of the key under which traces are kept.
+    """
+    options, state = tf.saved_model.SaveOptions(), save_context._save_context
+    options.experimental_variable_policy = _UniquePolicy()
+    before = state._in_save_context, state._options
+    state.enter_save_context(options)
+    try:
+        yield
+    finally:
+        state._in_save_context, state._options = before
+
+
+def forget_new_traces() -> None:
+    """Those from `tracing_anew`, which nothing can use again. No list of the caches is kept."""
+    for cache in [each for each in gc.get_objects() if type(each) is FunctionCache]:
+        for key in list(cache._primary):
+            if isinstance(getattr(key[0].context, "variable_policy", None), _UniquePolicy):
+                del cache._primary[key]
+                cache._dispatch_dict.pop(key[0], None)
+
+
+def resources_captured_by(function: Any) -> list[Any]:
+    """The objects behind the tables and asset paths that a concrete function uses."""
+    owners = (getattr(tensor, "_parent_trackable", None) for tensor in function.captured_inputs)
+    return [owner() for owner in owners if owner is not None]

@@ -1,0 +1,66 @@
+"""Tables that are one matrix."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tf_embeddingbag._backends import marks
+from tf_embeddingbag._backends.choice import choose_backend
+from tf_embeddingbag._backends.requests import Request, Step, Update
+from tf_embeddingbag._backends.row_layout import RowLayout
+from tf_embeddingbag._framework import tracing
+from tf_embeddingbag._inputs.bags import Bags
+from tf_embeddingbag._inputs.ids import as_ids
+from tf_embeddingbag._inputs.pooling import Pooling
+from tf_embeddingbag._inputs.tensors import Matrix, accumulator_dtype, as_floats, shape_of
+from tf_embeddingbag._tables.table import Lookup, Table
+
+
+class FixedTable(Table):
+    """A tensor or a variable of floats."""
+
+    layout: RowLayout | None = None
+
+    def __init__(self, rows: Matrix, params: Any = None) -> None:
+        self.rows, self.params, self.dtype = rows, params, rows.dtype
+        self.backend = choose_backend(rows.device)
+
+    def lookup(self, indices: Any, weights: Any, **options: Any) -> Lookup:
+        if self.rows.shape.rank not in (2, None):
+            raise ValueError(f"params must be [rows, width], but has shape {self.rows.shape}.")
+        return super().lookup(indices, weights, **options)
+
+    def as_request(self, bags: Bags, pooling: Pooling, label: str = "") -> Request:
+        return Request(self.rows, bags, pooling, label, self.layout)
+
+    def pool(self, bags: Bags, pooling: Pooling) -> tf.Tensor:
+        return self.backend.pool(self.as_request(bags, pooling))
+
+    def as_update(self, step: Step, gradient: tf.IndexedSlices) -> Update:
+        return Update(self.rows, step, self._conform(gradient))
+
+    def update(self, step: Step, gradient: tf.IndexedSlices) -> None:
+        self.backend.update([self.as_update(step, gradient)])
+
+    def merge(self, gradient: tf.IndexedSlices) -> tf.IndexedSlices:
+        return self.backend.merge(self._conform(gradient), shape_of(self.rows)[0])
+
+    def receive(self, gradient: tf.IndexedSlices) -> tf.IndexedSlices:
+        """Drops the zeros for row -1 that XLA gives for a batch of padding, once they have left."""
+        if marks.UNDER_XLA not in marks.marks_of(self.rows) or tracing.is_tracing_for_xla():
+            return gradient
+        kept = tf.not_equal(gradient.indices, -1)
+        values, rows = (tf.boolean_mask(each, kept) for each in (gradient.values, gradient.indices))
+        return tf.IndexedSlices(values, rows, gradient.dense_shape)
+
+    def _conform(self, gradient: tf.IndexedSlices) -> tf.IndexedSlices:
+        values = as_floats(gradient.values, accumulator_dtype(self.dtype))
+        return tf.IndexedSlices(values, as_ids(gradient.indices), gradient.dense_shape)
+
+
+class QuantizedTable(FixedTable):
+    """Packed rows, which read as float32 and do not train."""
+
+    def __init__(self, packed: Matrix, layout: RowLayout) -> None:
+        super().__init__(packed)
+        self.layout, self.dtype = layout, tf.float32

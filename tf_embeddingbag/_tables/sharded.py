@@ -1,0 +1,35 @@
+"""A table that is cut into ranges of rows. Each shard is a weight, and is updated by itself."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tf_embeddingbag._backends.choice import choose_backend
+from tf_embeddingbag._backends.partition import Partition
+from tf_embeddingbag._inputs.bags import Bags, renumbered
+from tf_embeddingbag._inputs.checks import asserting
+from tf_embeddingbag._inputs.pooling import Pooling
+from tf_embeddingbag._inputs.tensors import Matrix
+from tf_embeddingbag._tables.fixed import FixedTable
+from tf_embeddingbag._tables.table import Table
+
+
+class ShardedTable(Table):
+    def __init__(self, shards: Sequence[Matrix]) -> None:
+        kinds = {(shard.dtype, shard.shape[1:]) for shard in shards}
+        if len(kinds) != 1 or not all(shard.shape.is_fully_defined() for shard in shards):
+            found = ", ".join(f"{shard.dtype.name} {shard.shape}" for shard in shards) or "none"
+            raise ValueError(
+                f"Shards must have known shapes, one width and one type, but are {found}."
+            )
+        self.shards, self.dtype = shards, shards[0].dtype
+        self.partition = Partition.of_shards(shards)
+        self.backend = choose_backend(shards[0].device)
+
+    def pool(self, bags: Bags, pooling: Pooling) -> tf.Tensor:
+        ids = tf.cast(bags.ids, tf.int64)
+        kept, bad, checks = pooling.classify(ids, tf.constant(sum(self.partition.sizes), tf.int64))
+        with asserting(checks):  # Padding becomes -1. Where nothing can raise, a bad id stays bad.
+            ids = tf.where(kept, ids, -1 - tf.cast(bad, tf.int64))
+        rows, numbers = self.backend.gather(self.shards, ids)
+        return FixedTable(rows).pool(*renumbered(bags, pooling, numbers))

@@ -1,0 +1,164 @@
+"""A dynamic table as lookups and optimizers see it."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tf_embeddingbag._backends.choice import choose_backend
+from tf_embeddingbag._backends.compiled import rereading
+from tf_embeddingbag._backends.compiled.calls import lookup_arguments
+from tf_embeddingbag._backends.partition import Partition, Split
+from tf_embeddingbag._backends.requests import Request, Step
+from tf_embeddingbag._framework import autodiff, tracing
+from tf_embeddingbag._framework.library import ops
+from tf_embeddingbag._framework.slices import is_sparse
+from tf_embeddingbag._inputs.bags import (
+    Bags,
+    keep_only,
+    positions_in,
+    renumbered,
+    to_bags,
+    with_dense_gradient,
+)
+from tf_embeddingbag._inputs.checks import asserting
+from tf_embeddingbag._inputs.ids import refuse_padded
+from tf_embeddingbag._inputs.pooling import Pooling
+from tf_embeddingbag._inputs.tensors import (
+    AnyTensor,
+    accumulator_dtype,
+    as_any_tensor,
+    as_float64,
+    as_floats,
+    as_weights,
+    map_values,
+)
+from tf_embeddingbag._tables.table import Lookup, Table
+from tf_embeddingbag.dynamic import _frozen
+from tf_embeddingbag.dynamic._keys import as_keys
+from tf_embeddingbag.dynamic._storage import Storage
+
+DENSE_GRADIENT = (
+    "The gradient of a dynamic table cannot be made dense, which would lose its keys. tf.add_n, "
+    "other arithmetic and regularizers do that, and so does a lookup inside tf.while_loop, "
+    "tf.map_fn, tf.recompute_grad or keras.remat, or inside a tf.function under a persistent tape. "
+    "Look the keys up outside those. To add gradients, give the optimizer a pair for each."
+)
+
+for _op in ("EmbeddingBag", "TableExport", "TableLookup", "TableSeed", "TableSize"):
+    tracing.register_read_only(f"Dynamic{_op}")
+
+
+class KeyedTable(Table):
+    """Its ids are keys. A lookup's gradient goes to the `anchor`, and without one there is none."""
+
+    has_negative_ids = True
+
+    def __init__(self, storage: Storage, anchor: Any = None) -> None:
+        self.storage, self.anchor, self.dtype = storage, anchor, storage.options.dtype
+        self.backend = choose_backend("CPU:0")
+
+    def as_ids(self, ids: Any) -> AnyTensor:
+        return as_keys(ids, self.storage.options.key_dtype)
+
+    def lookup(self, indices: Any, weights: Any, keep: Any = None, **options: Any) -> Lookup:
+        """Leaves out the entries where `keep` is 0, and a `padding_index` that is a string.
+
+        Replacing them would not do, because every int64 is a key.
+        """
+        pooling, padding = keyed_pooling(**options), options.get("padding_index")
+        refuse_padded(indices, padding)
+        keys = self.as_ids(given := as_any_tensor(indices, tf.int64))
+        if isinstance(padding, str):
+            if given.dtype != tf.string:
+                raise TypeError(f"padding_index is a string, but the keys are {given.dtype.name}.")
+            is_key = map_values(lambda own: tf.cast(tf.not_equal(own, padding), tf.int64), given)
+            keep = is_key if keep is None else map_values(tf.multiply, is_key, keep)
+        bags = to_bags(keys, as_weights(weights, self.dtype), self.backend.order_sparse)
+        if keep is not None:
+            bags = keep_only(bags, to_bags(keep, None, self.backend.order_sparse).ids > 0)
+        return Lookup(self, bags, pooling)
+
+    def gather(self, keys: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each key's row, and whether the table holds it."""
+        storage, keys = self.storage, self.storage.dense_keys(keys)
+        if frozen := _frozen.copy_of(storage):
+            rows, exists = frozen.gather(tf.reshape(keys, [-1]))
+            shape, dim = tf.shape(keys), storage.options.dim
+            return tf.reshape(rows, tf.concat([shape, [dim]], axis=0)), tf.reshape(exists, shape)
+        anchor, counts = self._read_anchor(), storage.options.counts_occurrences
+        if len(storage.shards) == 1:
+            return tuple(ops.dynamic_table_lookup(storage.handles[0], keys, anchor, [], counts))
+        rows, exists = self._gather_distinct(split := storage.partition.split(keys), anchor)
+        return tf.gather(with_dense_gradient(rows), split.numbers), tf.gather(exists, split.numbers)
+
+    def pool(self, bags: Bags, pooling: Pooling) -> tf.Tensor:
+        storage, padding = self.storage, pooling.padding_index
+        # Forward mode takes no op with a table's handle and a tangent.
+        is_copied = rereading.needs_a_copy(bags, pooling) or autodiff.has_tangent(bags.weights)
+        if frozen := _frozen.copy_of(storage):
+            rows, _ = frozen.gather(tf.reshape(bags.ids, [-1]))
+            kept = tf.not_equal(bags.ids, padding or 0) | (padding is None)
+            numbers = tf.where(kept, positions_in(bags.ids), tf.constant(-1, tf.int64))
+        elif is_copied or len(storage.shards) > 1:
+            anchor, split = self._read_anchor(), storage.partition.split(bags.ids, padding)
+            (rows, _), numbers = self._gather_distinct(split, anchor), split.numbers
+        else:
+            arguments = lookup_arguments([Request(None, bags, pooling)])
+            arguments["anchor"] = [self._read_anchor()]
+            arguments["counts_occurrences"] = [storage.options.counts_occurrences]
+            with asserting(bags.checks):
+                return ops.dynamic_embedding_bag(storage.handles, **arguments).output[0]
+        return self.backend.pool(Request(rows, *renumbered(bags, pooling, numbers)))
+
+    def _read_anchor(self) -> tf.Tensor:
+        if not self.backend.has_our_ops:
+            raise NotImplementedError(
+                "A living DynamicTable has no form in stock ops. Under XLA, pass jit_compile=False "
+                "or look it up outside the compiled function. To serve it, use "
+                "tf_embeddingbag.export."
+            )
+        if self.anchor is None:
+            return tf.zeros([0, self.storage.options.dim], self.dtype)
+        if autodiff.has_tangent(value := tf.convert_to_tensor(self.anchor)):
+            raise ValueError(
+                "Forward mode needs a tangent for each row, and a dynamic table's weight has no "
+                "rows. Leave it out of the primals, or make the result of the lookup a primal."
+            )
+        return value
+
+    def _gather_distinct(self, split: Split, anchor: tf.Tensor) -> list[tf.Tensor]:
+        counts = self.storage.options.counts_occurrences
+        shares = self.storage.handles, split.ids(), split.shares(split.occurrences)
+        found = [
+            ops.dynamic_table_lookup(handle, keys, anchor, occurrences if counts else [], counts)
+            for handle, keys, occurrences in zip(*shares, strict=True)
+        ]
+        return [split.join(pieces) for pieces in zip(*found, strict=True)]
+
+    def receive(self, gradient: Any) -> tf.IndexedSlices:
+        if not is_sparse(gradient):
+            raise ValueError(DENSE_GRADIENT)
+        values = as_floats(gradient.values, accumulator_dtype(self.dtype))
+        shape = tf.constant([0, self.storage.options.dim])
+        return tf.IndexedSlices(values, tf.cast(gradient.indices, tf.int64), shape)
+
+    def merge(self, gradient: tf.IndexedSlices) -> tf.IndexedSlices:
+        split = Partition.of_keys(1).split(gradient.indices)
+        return tf.IndexedSlices(split.sums(gradient.values), split.distinct, gradient.dense_shape)
+
+    def update(self, step: Step, gradient: tf.IndexedSlices) -> None:
+        gradient = self.receive(gradient)
+        keys, values = [gradient.indices], [gradient.values]
+        if len(self.storage.shards) > 1:
+            split = self.storage.partition.split(gradient.indices)
+            keys, values = split.ids(), split.shares(split.sums(gradient.values))
+        initial = as_float64(step.initial_slots)
+        # Also a shard without keys takes the step, so that its own keys age.
+        for share in zip(self.storage.handles, keys, values, strict=True):
+            ops.dynamic_table_update(*share, initial, T=self.dtype, **step.op_arguments())
+
+
+def keyed_pooling(padding_index: Any = None, **options: Any) -> Pooling:
+    """As `Pooling.of`, but it passes over a padding that is a string."""
+    is_string = isinstance(padding_index, str)
+    return Pooling.of(padding_index=None if is_string else padding_index, **options)
