@@ -1,5 +1,6 @@
 """A step moves the rows that were read, by their whole gradient, and no others."""
 
+import functools
 import gc
 import weakref
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
+from tensorflow.python.eager import context
 
 import tf_embeddingbag as eb
 from tests.dynamic_tables import contents, make_table, summed, train
@@ -284,3 +286,46 @@ def test_making_and_using_an_optimizer_keeps_no_local_of_its_caller_alive():
     del data
     gc.collect()
     assert reference() is None
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        eb.optimizers.SGD,
+        keras.optimizers.SGD,
+        lambda: eb.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.1, 9), clipnorm=1),
+        lambda: eb.optimizers.LossScaleOptimizer(eb.optimizers.SGD()),
+    ],
+    ids=["ours", "stock", "clipped", "scaled"],
+)
+def test_no_update_can_overtake_a_recomputation(make):
+    """It reads the graph as Grappler leaves it, since a run loses the race only now and then."""
+    layer, scale, optimizer = eb.EmbeddingBag(5, 2), tf.Variable(1.5), make()
+    layer.build()
+    weights = [scale, layer.embeddings]
+    optimizer.build(weights)
+
+    @tf.function
+    def step():
+        with tf.GradientTape() as tape:
+            pooled = tf.recompute_grad(lambda ids: scale * layer(ids))(
+                tf.constant([[1, 2], [3, 1]])
+            )
+            loss = tf.reduce_sum(pooled * pooled)
+        optimizer.apply(tape.gradient(loss, weights))
+        return pooled
+
+    with context.collect_graphs(optimized=True) as graphs:
+        step()
+    nodes = {node.name: node for node in max(graphs, key=lambda graph: len(graph.node)).node}
+
+    @functools.cache
+    def before(name):
+        inputs = {each.lstrip("^").split(":")[0] for each in nodes[name].input}
+        return inputs.union(*map(before, inputs))
+
+    writes = [node for node in nodes.values() if node.op == "AssignSubVariableOp"]
+    assert len(writes) == 2
+    for write in writes:
+        users = {name for name, node in nodes.items() if write.input[0] in node.input[:1]}
+        assert users - before(write.name) == {write.name}

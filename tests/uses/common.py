@@ -37,7 +37,7 @@ def fitted(model, data=IDS, targets=TARGETS, **options):
     return model.predict(data, verbose=0)
 
 
-def stepped(layer, run, wrap=lambda step: step, waits=False):
+def stepped(layer, run, wrap=lambda step: step):
     """The result of `run(lookup)`, and the table after a step on it."""
     scale, optimizer = tf.Variable(1.5), eb.optimizers.SGD(0.01)
     layer(IDS)
@@ -48,10 +48,7 @@ def stepped(layer, run, wrap=lambda step: step, waits=False):
         with tf.GradientTape() as tape:
             result = run(lambda ids: scale * layer(ids))
             loss = tf.reduce_sum(tf.square(result))
-        gradients = tape.gradient(loss, variables)
-        awaited = [getattr(each, "values", each) for each in gradients if each is not None]
-        with tf.control_dependencies(awaited if waits else []):
-            optimizer.apply(gradients)
+        optimizer.apply(tape.gradient(loss, variables))
         return result
 
     return wrap(step)(), scale, rows_of(layer)

@@ -83,8 +83,7 @@ def recompute_grad(make, _):
 
 @use()
 def recompute_grad_in_a_function(make, _):
-    """Unless it waits, one weight's update can overtake the recomputing, with stock layers too."""
-    return stepped(make(), lambda f: tf.recompute_grad(f)(TENSOR), tf.function, waits=True)
+    return stepped(make(), lambda f: tf.recompute_grad(f)(TENSOR), tf.function)
 
 
 @use("tf.custom_gradient", "tf.grad_pass_through", "keras.ops.custom_gradient")

@@ -25,6 +25,17 @@ def writers(handle: tf.Tensor, after: tf.Operation) -> list[tf.Operation]:
     ]
 
 
+def after_custom_gradients() -> Any:
+    """A scope whose ops wait for all that the function's `tf.custom_gradient`s have computed.
+
+    Each joins its results in an IdentityN. Grappler drops the order of reads and writes that this
+    implies, and then the op itself: an update could overtake what `tf.recompute_grad` reads again.
+    """
+    traced = tf.compat.v1.get_default_graph().get_operations() if tf.inside_function() else ()
+    joins = [op for op in traced if op.type == "IdentityN"]
+    return tf.control_dependencies(joins) if joins else contextlib.nullcontext()
+
+
 def is_tracing_for_xla() -> bool:
     """Within `jit_compile=True`, where our ops cannot run."""
     return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None

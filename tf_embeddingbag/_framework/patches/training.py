@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from tf_embeddingbag._backends import marks
-from tf_embeddingbag._framework import keras_optimizers
+from tf_embeddingbag._framework import keras_optimizers, tracing
 from tf_embeddingbag._framework.patching import wrap
 from tf_embeddingbag._framework.slices import is_sparse, with_values
 from tf_embeddingbag._framework.tf_variables import carrier_or_same
@@ -49,9 +49,11 @@ def _apply(
             refuse_if_loaded(variable)
             if not is_ours and isinstance(carrier_or_same(variable), Anchor):
                 refuse_optimizer()
-    if not is_ours:
-        grads = [_merged(*pair) for pair in zip(grads, variables, strict=True)]
-    return apply(optimizer, grads, trainable_variables)
+    if not (is_ours or any(map(marks.marks_of, variables))):
+        return apply(optimizer, grads, trainable_variables)
+    with tracing.after_custom_gradients():
+        grads = grads if is_ours else list(map(_merged, grads, variables))
+        return apply(optimizer, grads, trainable_variables)
 
 
 @wrap(tf.compat.v1.train.Optimizer, "apply_gradients")
