@@ -1,5 +1,5 @@
 // The position of each input and output of an op, under the name that its definition gives it.
-// tests/structure/test_kernels_layout.py compares the two.
+// tests/project/test_sources.py compares the two.
 
 #ifndef OPS_POSITIONS_H_
 #define OPS_POSITIONS_H_

@@ -18,14 +18,16 @@ tf.config.set_logical_device_configuration(
 )
 
 
-# These run once, wherever TensorFlow puts them: they choose devices themselves, or mix the two.
-UNPLACED = ("distribution", "dynamic", "tfra", "machines", "benchmarks", "library")
-
-
 def pytest_generate_tests(metafunc):
-    is_unplaced = any(word in metafunc.module.__name__ for word in UNPLACED)
-    if tf.config.list_physical_devices("GPU") and not is_unplaced:
+    picks_devices = metafunc.definition.get_closest_marker("picks_devices")
+    if tf.config.list_physical_devices("GPU") and not picks_devices:
         metafunc.parametrize("_device", ["CPU", "GPU"], indirect=True)
+
+
+def pytest_itemcollected(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    if any(parameters.get(name) in ("portable", "xla") for name in ("path", "scope", "setting")):
+        item.add_marker("unsimulated")
 
 
 @pytest.fixture(autouse=True)

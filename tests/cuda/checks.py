@@ -9,7 +9,6 @@ import unittest
 
 import numpy as np
 
-from tests import lazy_reference, reference
 from tests.cuda import bindings
 from tests.cuda.bindings import (
     BFLOAT16,
@@ -22,6 +21,7 @@ from tests.cuda.bindings import (
     narrow,
     widen,
 )
+from tests.support import lazy_reference, reference
 
 ROUNDING = {np.dtype(np.float16): 2**-11, BFLOAT16: 2**-8}
 

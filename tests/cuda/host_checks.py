@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from tests.processes import ROOT, run_python
+from tests.support.processes import ROOT, run_python
 from tools import build_runtime, cuda
 
 # TF_EMBEDDINGBAG_CUDA=1 checks them all.
@@ -56,18 +56,10 @@ def with_address_sanitizer():
     }
 
 
-MODULES = (
-    "raw_ops meaning segments many drop_ins quantized_kernels optimizers sparse_sum routed_matmul"
-)
-# These use no kernel of ours, measure memory, or repeat checks.py at a far higher cost.
-LEFT_OUT = "xla portable stock_ops allocates equal_those resumes fit_with random_lookups long_bags"
-
-
 def test_the_ordinary_tests_pass_on_the_simulated_op_kernels():
     run_python(
         *("-m", "pytest", "-q", "-p", "tests.cuda.simulated_ops"),
-        *(f"tests/test_{module}.py" for module in MODULES.split()),
-        *("-k", " and ".join(f"not {word}" for word in LEFT_OUT.split())),
+        *("-m", "simulated and not unsimulated"),
         **with_address_sanitizer(),
     )
 

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tf_embeddingbag  # noqa: F401  It defines the ops.
-from tests.processes import ROOT
+from tests.support.processes import ROOT
 
 LIBRARY = str(ROOT / "bazel-bin/tests/cuda/libsimulated_ops.so")
 

@@ -2,7 +2,11 @@
 
 import re
 
-from tests.processes import run_python
+import pytest
+
+from tests.support.processes import run_python
+
+pytestmark = pytest.mark.every_version
 
 
 def test_the_cluster_example_learns():

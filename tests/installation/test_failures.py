@@ -9,6 +9,8 @@ import pytest
 from tests.installation.environments import FOR_THE_INSTALLED_TENSORFLOW, run
 from tools import configure
 
+pytestmark = pytest.mark.one_version
+
 
 @pytest.fixture
 def closed_url():

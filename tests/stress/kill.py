@@ -23,7 +23,7 @@ import tensorflow as tf
 from absl import app, flags, logging
 
 import tf_embeddingbag as eb
-from tests.dynamic_tables import model_of
+from tests.support.dynamic_tables import model_of
 
 _STOPS = flags.DEFINE_integer("stops", 20, "How often to interrupt each way of saving.")
 _SAVE_INTO = flags.DEFINE_string("save_into", None, "Makes this the process that saves.")

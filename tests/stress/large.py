@@ -14,9 +14,9 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tf_embeddingbag as eb
-from tests import lazy_reference, reference
-from tests.optimizers import make
 from tests.stress import memory
+from tests.support import lazy_reference, reference
+from tests.support.optimizers import make
 from tf_embeddingbag._backends.row_layout import RowLayout
 from tf_embeddingbag._framework.library import ops
 

@@ -5,7 +5,6 @@ import math
 
 import numpy as np
 
-from tests import reference
 from tests.stress.fuzz.cases import (
     FLOATS,
     INTEGERS,
@@ -21,6 +20,7 @@ from tests.stress.fuzz.cases import (
     within,
 )
 from tests.stress.fuzz.resources import Table, Variable, keys_of
+from tests.support import reference
 
 COMBINERS = ["sum", "mean", "sqrtn", "max"]
 _DEFAULTS = {

@@ -1,0 +1,53 @@
+"""The examples, and the code in the docs."""
+
+import re
+
+import pytest
+
+from examples import mixture_of_experts, movielens, product_key_memory
+from tests.support.processes import ROOT
+
+
+@pytest.mark.one_version
+def test_the_demo_beats_its_baselines():
+    data = movielens.MovieLens.load()
+    assert len(data.train) + len(data.test) == 100_004
+    assert data.histories.values.shape == [len(data.train)]  # Nothing held out is in a history.
+    assert movielens.train_and_score(data, epochs=2)[0] < min(
+        movielens.baseline_errors(data).values()
+    )
+    assert set(movielens.race(data, ratings=64)) == {"embedding_bag", "sparse_dense_matmul"}
+
+
+def test_the_memory_recalls_its_facts():
+    assert product_key_memory.recall(facts=400, sub_keys=32) > 0.8  # Guessing gets 0.1.
+
+
+def test_the_mixture_beats_one_network():
+    mixture, single = (mixture_of_experts.held_out_error(40_000, experts) for experts in (16, None))
+    assert mixture < single / 2
+
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SAMPLES = {
+    page.name: samples
+    for page in PAGES
+    if (samples := re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+}
+
+
+@pytest.mark.parametrize("page", SAMPLES)
+@pytest.mark.every_version
+def test_the_samples_of_a_page_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    for sample in SAMPLES[page]:
+        exec(sample, namespace)
+    assert "eb" in namespace
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_marks_every_sample(page):
+    """One that was marked `py`, or not at all, would not be run."""
+    fences = re.findall(r"^ *```(.*)", page.read_text(), re.MULTILINE)
+    assert not {mark.strip() for mark in fences[::2]} & {"", "py", "py3", "python3", "pycon"}

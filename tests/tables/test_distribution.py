@@ -1,0 +1,189 @@
+"""Training under tf.distribute, with real processes."""
+
+import concurrent.futures
+import json
+import os
+import re
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from absl import flags
+from numpy.testing import assert_allclose
+
+import tf_embeddingbag as eb
+from examples import cluster, isolation
+from tests.support.dynamic_tables import contents
+from tests.support.processes import run_python
+
+pytestmark = pytest.mark.picks_devices
+
+
+def call_in_process(function, *arguments, is_isolated=True, **environment):
+    """Returns what the function returns, by way of JSON. Its servers get a network of their own."""
+    script = (
+        f"import json, os; from {__name__} import {function.__name__} as function;"
+        f"print('result', json.dumps(function(*{arguments!r})), flush=True); os._exit(0)"
+    )
+    if is_isolated and not isolation.is_available():
+        pytest.skip("TensorFlow's servers would be open to the network.")
+    prefix = isolation.PREFIX if is_isolated else ()
+    output = run_python("-c", script, prefix=prefix, **environment).stdout
+    return json.loads(re.search("result (.*)", output)[1])
+
+
+def train_synchronously(strategy):
+    """Each replica takes its share of the same ragged batches. Returns every weight."""
+    with strategy.scope():
+        limits = {"max_size": 12, "evict": "frequency", "admit_after": 2}
+        layers = [
+            eb.DynamicEmbedding(2, "mean", seed=1, **limits),
+            eb.DynamicEmbedding(2, "sum", seed=2, devices=["CPU:0"] * 2),
+            eb.EmbeddingBag(30, 2, keras.initializers.RandomNormal(seed=3), combiner="sqrtn"),
+        ]
+        layers[-1].build()
+        variables = [variable for layer in layers for variable in layer.trainable_variables]
+        optimizer = eb.optimizers.Adam(0.1)
+        optimizer.build(variables)
+
+    def on_replica(bags):
+        context = tf.distribute.get_replica_context()
+        bags = tf.gather(
+            bags, tf.range(context.replica_id_in_sync_group, 8, context.num_replicas_in_sync)
+        )
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.square(sum(layer(bags) for layer in layers) - 1))
+        optimizer.apply(tape.gradient(loss, variables))
+
+    rng = np.random.default_rng(0)
+    step = tf.function(lambda bags: strategy.run(on_replica, (bags,)), reduce_retracing=True)
+    for lengths in rng.integers(0, 5, [6, 8]):
+        step(tf.RaggedTensor.from_row_lengths(rng.integers(0, 30, lengths.sum()), lengths))
+    assert layers[0].table.size() == 12
+    rows = [layer.table.lookup(np.arange(30)) for layer in layers[:2]] + [layers[2].embeddings]
+    return np.concatenate(rows).tolist()
+
+
+def test_mirrored_replicas_give_the_weights_of_one(mirrored):
+    expected = train_synchronously(tf.distribute.get_strategy())
+    assert_allclose(train_synchronously(mirrored), expected, atol=1e-5)
+
+
+def be_a_mirrored_worker():
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    keras.utils.set_random_seed(os.getpid())
+    with strategy.scope():
+        first_values = eb.DynamicTable(2).lookup([1]).numpy().tolist()
+    weights = train_synchronously(strategy)
+    strategy.reduce("sum", strategy.run(lambda: tf.constant(1.0)), None)  # Nobody leaves early.
+    return first_values, weights
+
+
+def start_two_workers():
+    workers = {"worker": cluster.free_addresses(2)}
+
+    def start(index):
+        config = json.dumps({"cluster": workers, "task": {"type": "worker", "index": index}})
+        return call_in_process(be_a_mirrored_worker, is_isolated=False, TF_CONFIG=config)
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        return list(pool.map(start, range(2)))
+
+
+@pytest.mark.one_version
+def test_mirrored_workers_give_the_weights_of_one():
+    first, second = call_in_process(start_two_workers)
+    assert first == second
+    assert_allclose(first[1], train_synchronously(tf.distribute.get_strategy()), atol=1e-5)
+
+
+def predictions(trainer):
+    return trainer.model(cluster.make_batch(-1)[0]).numpy().tolist()
+
+
+def table_of(trainer):
+    return next(layer.table for layer in trainer.model.layers if hasattr(layer, "table"))
+
+
+def check_that_only_rows_of_the_batch_travel(trainer):
+    """Ops that take a table's handle run on its server, and none of them reads it whole."""
+    (bag,) = (layer for layer in trainer.model.layers if isinstance(layer, eb.EmbeddingBag))
+    shards = [shard.value for shard in bag.embeddings]
+    for each in (shards, table_of(trainer).storage.shards):
+        assert len({re.search(r"job:ps/.*task:(\d)", shard.device)[1] for shard in each}) == 2
+    graph = trainer.step.get_concrete_function(tf.constant(0)).graph
+    for shard in shards:
+        (handle,) = (inner for outer, inner in graph.captures if outer is shard.handle)
+        assert {op.type for op in handle.consumers()} == {"ResourceGather", "ResourceSparseUpdate"}
+
+
+def train_until_the_cluster_dies(directory):
+    with cluster.local_cluster(servers=2, workers=2) as (strategy, processes):
+        trainer = cluster.Trainer(strategy, directory)
+        coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
+        trainer.model.save_weights(f"{directory}/first.weights.h5")
+        for seed in tf.range(3):
+            coordinator.schedule(trainer.step, args=(seed,)).fetch()
+        after_three = predictions(trainer)
+        check_that_only_rows_of_the_batch_travel(trainer)
+
+        losses = [coordinator.schedule(trainer.step, args=(seed,)) for seed in tf.range(3, 80)]
+        losses[10].fetch()
+        processes[-1].kill()
+        coordinator.join()
+        assert losses[-1].fetch() < 0.5 * losses[0].fetch()
+        trainer.checkpoints.save()
+        trainer.model.compile(trainer.optimizer)
+        trainer.model.save(f"{directory}/last.keras")
+        steps = int(trainer.optimizer.iterations.numpy())
+        coordinator.schedule(trainer.step, args=(tf.constant(80),)).fetch()
+        return after_three, steps, predictions(trainer)
+
+
+def resume(directory):
+    with cluster.local_cluster(servers=3, workers=1) as (strategy, _):
+        trainer = cluster.Trainer(strategy, directory)
+        steps = int(trainer.optimizer.iterations.numpy())
+        coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
+        coordinator.schedule(trainer.step, args=(tf.constant(80),)).fetch()
+        assert len(contents(table_of(trainer))) == cluster.ITEMS
+        return steps, predictions(trainer)
+
+
+@pytest.mark.one_version
+def test_parameter_servers_survive_a_worker_and_a_restart(tmp_path):
+    after_three, steps, last = call_in_process(train_until_the_cluster_dies, str(tmp_path))
+    assert steps in (80, 81)  # The step that the worker died in may have been applied.
+    resumed_at, resumed = call_in_process(resume, str(tmp_path))
+    assert resumed_at == steps
+    assert_allclose(resumed, last, atol=1e-6)
+
+    for way in ("checkpoint", "file"):  # Without servers.
+        alone = cluster.Trainer(tf.distribute.get_strategy(), str(tmp_path))
+        if way == "file":
+            alone.model = keras.saving.load_model(tmp_path / "last.keras")
+            alone.optimizer = alone.model.optimizer
+        alone.step(tf.constant(80))
+        assert_allclose(predictions(alone), last, atol=1e-5)
+
+    alone = cluster.Trainer(tf.distribute.get_strategy(), str(tmp_path / "alone"))
+    alone.model.load_weights(tmp_path / "first.weights.h5")
+    for seed in tf.range(3):
+        alone.step(seed)
+    assert_allclose(after_three, predictions(alone), atol=1e-5)
+
+
+def test_the_example_starts_no_server_that_others_could_reach(monkeypatch):
+    started = []
+    monkeypatch.setattr(cluster, "local_cluster", None)
+    monkeypatch.setattr(os, "execvp", lambda _, command: started.append(command))
+    flags.FLAGS(["cluster"])
+    if isolation.is_available():
+        cluster.main([])
+        assert started[0][: len(isolation.PREFIX)] == isolation.PREFIX
+        script = "print(open('/proc/self/net/route').read().count('\\n'))"
+        assert run_python("-c", script, prefix=isolation.PREFIX).stdout.strip() in ("0", "1")
+    monkeypatch.setattr(isolation, "is_available", lambda: False)
+    with pytest.raises(SystemExit, match="--open_ports"):
+        cluster.main([])
