@@ -75,7 +75,7 @@ def test_a_cache_that_cannot_be_created(tmp_path):
     assert "Set TF_EMBEDDINGBAG_CACHE to a directory that you can write to" in errors
 
 
-@pytest.mark.parametrize("name", ["docs/installation.md", "tf_embeddingbag/_library.py"])
+@pytest.mark.parametrize("name", ["docs/installation.md", "tf_embeddingbag/_framework/library.py"])
 def test_the_command_that_is_checked_is_the_one_that_users_are_given(name):
     command = " ".join(["pip install", *FOR_THE_INSTALLED_TENSORFLOW, "."])
     assert command in (configure.ROOT / name).read_text()

@@ -24,10 +24,10 @@ def signature_of(value):
 
 def members_of(kind):
     foreign = [base for base in kind.__mro__ if not base.__module__.startswith(eb.__name__)]
-    for name in vars(kind):
+    for name in {name for base in kind.__mro__ if base not in foreign for name in vars(base)}:
         is_new = name in REDEFINED or not any(hasattr(base, name) for base in foreign)
         member = getattr(kind, name)
-        is_described = callable(member) or isinstance(member, property)
+        is_described = (callable(member) and name in vars(kind)) or isinstance(member, property)
         if is_new and is_described and not name.startswith("_") and name not in INTERNAL:
             yield name, member
 

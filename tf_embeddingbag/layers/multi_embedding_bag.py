@@ -194,12 +194,17 @@ class MultiEmbeddingBag(SharingLayer):
         self, mode: str | None = None, type_check: bool = True, config: Any = None
     ) -> None:
         """Quantizes each table that is an `EmbeddingBag` of floats."""
+        is_for_a_model = vars(self).pop("_is_chosen_by_a_model", False) and config is not None
         mode = _quantization.requested_mode(self, mode, config)
         tables = [
             table
             for table in self._fixed_tables()
             if table.quantization_mode is None and (type(table) is EmbeddingBag or not type_check)
         ]
+        if is_for_a_model:  # Whose `filters` may spare some of the tables.
+            if not tables:
+                raise NotImplementedError(f"{self.name} has no table left to quantize.")
+            return
         if not tables:
             raise ValueError(f"The tables of {self.name} are dynamic, or already quantized.")
         for table in tables:

@@ -102,8 +102,10 @@ def _summarize(summarize: Any, model: keras.Model, verbose: bool = True) -> str:
 
 
 def _passes_filters(passes: Any, layer: keras.Layer, filters: Any) -> Any:
-    """A model goes on to the tables by itself, and its `filters` may spare some of them."""
-    return not isinstance(layer, MultiEmbeddingBag) and passes(layer, filters)
+    """A model asks this before it quantizes a layer, and then goes on to the layers within."""
+    if (is_chosen := passes(layer, filters)) and isinstance(layer, MultiEmbeddingBag):
+        layer._is_chosen_by_a_model = True
+    return is_chosen
 
 
 if hasattr(keras.Model, "quantization_summary"):  # Keras 3.12 has neither.
