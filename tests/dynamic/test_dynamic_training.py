@@ -213,3 +213,15 @@ def test_a_table_in_several_pairs_gets_each_gradient_once(wrap):
         gradients += tape.gradient(output, [table.anchor] * len(keys))
     optimizer.apply(gradients, [table.anchor] * len(gradients))
     assert contents(table) == {1: [pytest.approx(-0.6)], 2: [pytest.approx(-0.8)]}
+
+
+def test_stock_loss_scaling_and_an_optimizer_of_tf1_are_refused_by_name():
+    table = eb.DynamicTable(2)
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_sum(table.lookup([7, -7]))
+    pairs = [(tape.gradient(loss, table.anchor), table.anchor)]
+    scaled = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD())
+    for optimizer in (scaled, tf.compat.v1.train.GradientDescentOptimizer(0.1)):
+        with pytest.raises(TypeError, match="stock optimizer cannot train"):
+            optimizer.apply_gradients(pairs)
+    assert table.size() == 0

@@ -103,6 +103,21 @@ def test_clones_keep_their_tables_shared():
     assert len({id(weight) for each in (model, *clones) for weight in each.weights}) == 8
 
 
+@pytest.mark.parametrize("by_config", [False, True], ids=["cloned", "by config"])
+@pytest.mark.parametrize("kind", [keras.Model, keras.Sequential])
+def test_so_do_those_of_a_chain_of_lookups(kind, by_config):
+    table = eb.DynamicTable(2)
+    first, second = (eb.DynamicEmbedding(table=table) for _ in range(2))
+    model = keras.Sequential(
+        [keras.Input([3], dtype="int64"), first, keras.layers.Discretization([0.0]), second]
+    )
+    if kind is keras.Model:
+        model = keras.Model(model.inputs, model.outputs)
+    clone = kind.from_config(model.get_config()) if by_config else keras.models.clone_model(model)
+    assert len(clone.weights) == 1
+    assert clone.weights[0] is not table.anchor
+
+
 @pytest.mark.parametrize("name", ["bag", "dynamic", "many"])
 def test_a_checkpoint_holds_a_frozen_table_in_a_container(name, tmp_path):
     source, target = (MODELS["nested"](name, rows) for rows in (ROWS, 3 * ROWS))

@@ -193,3 +193,15 @@ def test_state_in_lists_of_other_kinds_goes_by_name_too(optimizer, way, tmp_path
     step(model, inputs, [-1.0, 20.0])
     other = carry(model, make, way, tmp_path)
     assert_allclose(*(step(each, inputs, [3.0, -1.0]) for each in (other, model)), rtol=1e-6)
+
+
+def test_a_list_that_is_filled_last_is_restored_before_the_first_step(tmp_path):
+    inputs = {"u": ONE, "i": ONE}
+    model, other = (
+        compiled(two_tables(("users", "items")), OneSumForEachWeight(0.5), built)
+        for built in (True, False)
+    )
+    step(model, inputs, [-1.0, 20.0])
+    saved, loaded = (tf.train.Checkpoint(m=each, o=each.optimizer) for each in (model, other))
+    loaded.read(saved.write(tmp_path / "state")).expect_partial()
+    assert_allclose(*(step(each, inputs, [3.0, -1.0]) for each in (other, model)), rtol=1e-6)

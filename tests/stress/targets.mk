@@ -7,13 +7,13 @@ SANITIZE = $(MAKE) --no-print-directory --file=tests/stress/sanitizers/Makefile
 .PHONY: stress stress-quick $(STRESS) $(QUICK)
 
 # One after another: some take much memory, and some measure time.
-stress:
+stress: ## Run every stress test
 	$(MAKE) --jobs=1 $(STRESS)
 
-stress-quick:
+stress-quick: ## Run the short form that CI does
 	$(MAKE) --jobs=$$(nproc) --output-sync=line $(QUICK)
 
-stress-sanitizers: build
+stress-sanitizers: build ## Run the CPU kernels and the hash table under the sanitizers
 	+$(SANITIZE) SANITIZER=address SIMD=native SEEDS=3
 	+$(SANITIZE) SANITIZER=address SIMD=baseline SEEDS=1
 	+$(SANITIZE) SANITIZER=thread SIMD=native SEEDS=3
@@ -21,14 +21,19 @@ stress-sanitizers: build
 quick-address quick-thread: quick-%: build
 	+$(SANITIZE) SANITIZER=$* SIMD=native SEEDS=1
 
-stress-fuzz: build
+stress-fuzz: build ## Give every op and file reader damaged input. FUZZ_FLAGS passes flags
 	$(RUN) -m tests.stress.fuzz $(FUZZ_FLAGS)
 
 quick-fuzz: build
 	$(RUN) -m tests.stress.fuzz --calls=3000
 
+stress-shortage: ## Run out of memory
+stress-large: ## Use tables of more than 2^31 elements
 stress-shortage stress-large: stress-%: build
 	$(RUN) -m pytest --quiet tests/stress/$*.py
 
+stress-scaling: ## Check that time and memory follow the batch
+stress-soak: ## Check that memory stays level over a long run
+stress-kill: ## Interrupt each way of saving
 stress-scaling stress-soak stress-kill: stress-%: build
 	$(RUN) -m tests.stress.$*
