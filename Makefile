@@ -6,32 +6,35 @@ export TF_CPP_MIN_LOG_LEVEL ?= 2
 # uv compiles nothing, so without this each process would compile TensorFlow anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: build demo test lint format bench peers clean
+.PHONY: help build demo test lint format bench peers clean
 
-build: .bazelrc.configured
+build: .bazelrc.configured ## Compile the library into tf_embeddingbag/lib
 	$(RUN) -m tools.build_runtime
 
-demo: build
+demo: build ## Train a MovieLens recommender
 	$(RUN) -m examples.movielens
 
-test: build
+test: build ## Run the tests and the samples in the docs. PYTEST_FLAGS passes flags
 	$(RUN) -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(PYTEST_FLAGS)
 
-lint: .bazelrc.configured
+lint: .bazelrc.configured ## Run every linter
 	$(RUN) -m tools.lint
 
-format: .venv/.installed
+format: .venv/.installed ## Run the formatters
 	$(RUN) -m tools.lint --fix
 
-bench: build peers
+bench: build peers ## Time the package beside other libraries. BENCH_FLAGS passes flags
 	$(RUN) -m benchmarks $(BENCH_FLAGS)
 
 # The peers cannot share an environment with this TensorFlow. One that fails to install is
 # reported as missing.
-peers:
+peers: ## Install the libraries that the benchmark compares with
 	-$(MAKE) --keep-going .peers/torch/.installed .peers/addons/.installed
 
-clean:
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.* ## /\1:/p' $(MAKEFILE_LIST) | awk -F: '{printf "%-22s %s\n", $$1, $$2}'
+
+clean: ## Delete all that the targets have made
 	-.tools/bazel clean --expunge
 	rm -rf .bazelrc.configured .peers .tools .venv build tf_embeddingbag/lib
 
