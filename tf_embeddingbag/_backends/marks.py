@@ -11,8 +11,9 @@ UNDER_XLA = "under XLA"
 
 
 def mark(variable: tf.Variable, *more: str) -> None:
-    marks = marks_of(variable) | {"looked up", *more}
-    tf_variables.with_all_replicas(variable)._lookup_marks = marks
+    if more or not hasattr(variable, "_lookup_marks"):
+        marks = marks_of(variable) | {"looked up", *more}
+        tf_variables.with_all_replicas(variable)._lookup_marks = marks
 
 
 def marks_of(variable: Any) -> frozenset[str]:

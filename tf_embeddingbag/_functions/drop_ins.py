@@ -83,7 +83,7 @@ def safe_embedding_lookup_sparse(
 def _table_of(params: Any) -> Table:
     """As in `tf.nn`, a list is always one of shards, and they must be of even sizes."""
     is_wrapped = isinstance(params, list) and len(params) == 1 and isinstance(params[0], TableOwner)
-    table = table_of(params[0] if is_wrapped else params, lists_are_shards=True)
+    table = table_of(params[0] if is_wrapped else params, as_in_tf_nn=True)
     if isinstance(table, ShardedTable):
         sizes = list(table.partition.sizes)
         if sizes != (even := list(Partition.of_rows(sum(sizes), len(sizes)).sizes)):

@@ -13,7 +13,7 @@ from tf_embeddingbag._inputs.bags import Bags
 from tf_embeddingbag._inputs.ids import as_ids
 from tf_embeddingbag._inputs.pooling import Pooling
 from tf_embeddingbag._inputs.tensors import Matrix, accumulator_dtype, as_floats, shape_of
-from tf_embeddingbag._tables.table import Lookup, Table
+from tf_embeddingbag._tables.table import Table
 
 
 class FixedTable(Table):
@@ -24,11 +24,6 @@ class FixedTable(Table):
     def __init__(self, rows: Matrix, params: Any = None) -> None:
         self.rows, self.params, self.dtype = rows, params, rows.dtype
         self.backend = choose_backend(rows.device)
-
-    def lookup(self, indices: Any, weights: Any, **options: Any) -> Lookup:
-        if self.rows.shape.rank not in (2, None):
-            raise ValueError(f"params must be [rows, width], but has shape {self.rows.shape}.")
-        return super().lookup(indices, weights, **options)
 
     def as_request(self, bags: Bags, pooling: Pooling, label: str = "") -> Request:
         return Request(self.rows, bags, pooling, label, self.layout)

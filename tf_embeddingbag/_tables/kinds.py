@@ -13,17 +13,18 @@ from tf_embeddingbag._tables.sharded import ShardedTable
 from tf_embeddingbag._tables.table import Table, TableOwner, is_read_only
 
 
-def table_of(params: Any, lists_are_shards: bool = False) -> Table:
-    """For a lookup. Unless `lists_are_shards`, a list of anything but matrices is one of rows."""
+def table_of(params: Any, as_in_tf_nn: bool = False) -> Table:
+    """For a lookup. In `tf.nn`, a row may have any shape, and so any list is one of shards."""
     if isinstance(params, TableOwner):
         return params._table()
     if isinstance(params, Table):
         return params
     parts = tf_variables.shards_of(params)
-    is_rows = isinstance(params, (list, tuple)) and not (params and all(map(_is_matrix, params)))
-    if parts is None or (is_rows and not lists_are_shards):
+    if parts is None or not (as_in_tf_nn or _are_shards(params)):
         parts = [params]
-    shards = [_for_reading(part) for part in parts]
+    shards = list(map(_for_reading, parts))
+    if not as_in_tf_nn and shards[0].shape.rank not in (2, None):
+        raise ValueError(f"params must be [rows, width], but has shape {shards[0].shape}.")
     return FixedTable(shards[0], params) if len(shards) == 1 else ShardedTable(shards)
 
 
@@ -39,5 +40,8 @@ def _for_reading(params: Any) -> Matrix:
     return tf.stop_gradient(rows) if is_read_only.get() else rows
 
 
-def _is_matrix(value: Any) -> bool:
-    return bool(tf.is_tensor(value) and tf.TensorShape(value.shape).rank == 2)
+def _are_shards(parts: Any) -> bool:
+    """A list of anything but matrices is one of rows."""
+    if not isinstance(parts, (list, tuple)):
+        return True
+    return {tf.is_tensor(each) and tf.TensorShape(each.shape).rank for each in parts} == {2}

@@ -1,5 +1,5 @@
-// Matrix products over rows that lie anywhere in their matrices. Like the loops of loops.h, these
-// are compiled for several instruction sets, and know nothing of routes or threads.
+// Matrix products over rows that lie anywhere in their matrices. Like the functions of loops.h,
+// these are compiled for several instruction sets, and know nothing of routes or threads.
 //
 // A library's GEMM needs its rows gathered before and scattered after, and waits for memory in
 // both. These fetch the next rows while they multiply, and take 16-bit types as they are.

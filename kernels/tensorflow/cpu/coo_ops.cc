@@ -35,8 +35,8 @@ class CooSumOp final : public CpuOp {
 
     const auto kept = static_cast<int64_t>(keys.size());
     if (kept == coordinates.width && groups.count == coordinates.rows && !groups.items.data()) {
-      context->set_output(Op::kOutputIndices,
-                          context->input(Op::kIndices));  // They are coalesced already.
+      // They are coalesced already.
+      context->set_output(Op::kOutputIndices, context->input(Op::kIndices));
     } else {
       TF_ASSIGN_OR_RETURN(const auto indices, inputs.AllocateIndices(context, groups.count, kept));
       cpu::WriteGroupCoordinates(coordinates, keys, groups, indices, threads);

@@ -152,18 +152,18 @@ class ExportOp final : public FlaggedOp {
   using Op = at::DynamicTableExport;
 
   absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& /*threads*/) const override {
-    return ReadTable(context, kTableInput, output_type(Op::kValues),
-                     [&](const Table& table) -> absl::Status {
-                       const dynamic::Rows& rows = table.rows();
-                       const auto key_at = [&](int64_t row) { return rows.keys()[row]; };
-                       const auto score_at = [&](int64_t row) {
-                         return dynamic::ScoreOf(rows.counters(row), table.options().evict);
-                       };
-                       TF_RETURN_IF_ERROR(SetVector(context, Op::kKeys, rows.size(), key_at));
-                       TF_RETURN_IF_ERROR(SetVector(context, Op::kScores, rows.size(), score_at));
-                       return SetValues(context, Op::kValues, table, flag() ? rows.size() : 0,
-                                        [](int64_t row) { return row; });
-                     });
+    const tf::DataType dtype = output_type(Op::kValues);
+    return ReadTable(context, kTableInput, dtype, [&](const Table& table) -> absl::Status {
+      const dynamic::Rows& rows = table.rows();
+      const auto key_at = [&](int64_t row) { return rows.keys()[row]; };
+      const auto score_at = [&](int64_t row) {
+        return dynamic::ScoreOf(rows.counters(row), table.options().evict);
+      };
+      TF_RETURN_IF_ERROR(SetVector(context, Op::kKeys, rows.size(), key_at));
+      TF_RETURN_IF_ERROR(SetVector(context, Op::kScores, rows.size(), score_at));
+      return SetValues(context, Op::kValues, table, flag() ? rows.size() : 0,
+                       [](int64_t row) { return row; });
+    });
   }
 };
 

@@ -62,16 +62,15 @@ class DynamicLookupOp final : public CpuOp {
   absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const override {
     const tf::Tensor& key_tensor = context->input(Op::kKeys);
     TF_ASSIGN_OR_RETURN(const auto keys, ReadKeys(key_tensor));
-    return ReadTable(
-        context, kTableInput, output_type(Op::kValues), [&](const Table& table) -> absl::Status {
-          TF_RETURN_IF_ERROR(CheckAnchor(context->input(Op::kAnchor), table));
-          TF_ASSIGN_OR_RETURN(const auto shape, RowsShape(key_tensor, table));
-          TF_ASSIGN_OR_RETURN(auto* values, AllocateOutput(context, Op::kValues, shape));
-          TF_ASSIGN_OR_RETURN(auto* exists,
-                              AllocateOutput(context, Op::kExists, key_tensor.shape()));
-          dynamic::Gather(table, keys, DataOf<char>(*values), DataOf<bool>(*exists), threads);
-          return absl::OkStatus();
-        });
+    const tf::DataType dtype = output_type(Op::kValues);
+    return ReadTable(context, kTableInput, dtype, [&](const Table& table) -> absl::Status {
+      TF_RETURN_IF_ERROR(CheckAnchor(context->input(Op::kAnchor), table));
+      TF_ASSIGN_OR_RETURN(const auto shape, RowsShape(key_tensor, table));
+      TF_ASSIGN_OR_RETURN(auto* values, AllocateOutput(context, Op::kValues, shape));
+      TF_ASSIGN_OR_RETURN(auto* exists, AllocateOutput(context, Op::kExists, key_tensor.shape()));
+      dynamic::Gather(table, keys, DataOf<char>(*values), DataOf<bool>(*exists), threads);
+      return absl::OkStatus();
+    });
   }
 };
 

@@ -54,6 +54,7 @@ class Call:
     def __init__(self, op: tf.Operation, table: int = 0, upstream: Sequence[Any] = ()) -> None:
         inputs, outputs = _named_tuples(op.type)
         self.op, self.table, self.tables = op, table, len(op.inputs) // len(inputs._fields)
+        self._lists: dict[str, Any] = {}
         self.inputs = inputs._make(op.inputs[table :: self.tables])
         self.outputs = outputs._make(op.outputs[table :: self.tables])
         self.upstream: Any = upstream and outputs._make(upstream[table :: self.tables])
@@ -65,7 +66,8 @@ class Call:
 
     def __getitem__(self, attribute: str) -> Any:
         """This table's item of a list."""
-        items = self.op.get_attr(attribute)
+        if (items := self._lists.get(attribute)) is None:  # Eagerly, reading one is slow.
+            items = self._lists[attribute] = self.op.get_attr(attribute)
         return items[self.table] if items else _DEFAULTS.get(attribute, False)
 
     def position(self, name: str) -> int:
