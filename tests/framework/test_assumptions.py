@@ -14,6 +14,8 @@ import tensorflow as tf
 from numpy.testing import assert_array_equal
 
 import tf_embeddingbag as eb
+from tests.support.lazy_reference import CONFIGS
+from tests.support.optimizers import make
 from tf_embeddingbag._framework import (
     autodiff,
     distribute,
@@ -112,9 +114,10 @@ def test_a_function_orders_writes_after_reads_but_not_reads_among_themselves():
 
 def test_a_custom_gradient_leaves_an_op_to_wait_for():
     def step(x):
-        tf.grad_pass_through(tf.square)(x)
-        with tracing.after_custom_gradients():
-            assert [op.type for op in tf.identity(x).op.control_inputs] == ["IdentityN"]
+        used, _ = (tf.grad_pass_through(tf.square)(x) for _ in range(2))
+        with tracing.after_custom_gradients([2 * used, None]):
+            (group,) = tf.identity(x).op.control_inputs
+        assert group.control_inputs == [used.op]
 
     graph_of(step, tf.TensorSpec([]))
 
@@ -324,8 +327,8 @@ def test_an_optimizer_can_step_into_apply():
             return self._sum_over_replicas(pairs)
 
         def _before_update_steps(self, strategy, pairs, rate):
-            place, given = self._place_and_weight(pairs[0][1])
-            seen.append((place, given is weight, self._decays(given)))
+            variable = pairs[0][1]
+            seen.append((self._place_of(variable), self._decays(variable)))
             assert strategy is self._strategy_of_weights()
 
     seen, weight = [], keras.Variable([5.0])
@@ -334,8 +337,16 @@ def test_an_optimizer_can_step_into_apply():
     step = graph_of(lambda: [optimizer._iterations.assign_add(1)].clear())
     assert "ReadVariableOp" not in {op.type for op in step.get_operations()}
     optimizer.apply([tf.ones(1)], [weight])
-    assert seen == [[2.0], (0, True, True)]
+    assert seen == [[2.0], (0, True)]
     assert (weight.numpy().tolist(), optimizer.iterations.numpy()) == ([3.0], 1)
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+def test_the_lists_that_a_rule_names_hold_all_slots(name):
+    optimizer, weight = make(name), keras.Variable([[1.0]])
+    optimizer.build([weight])
+    slots = [optimizer._slot(weight, kind) for kind in optimizer._rule().slots]
+    assert list(map(id, slots)) == [id(each) for each in optimizer.variables if len(each.shape)]
 
 
 def test_loss_scaling_unscales_in_float32():

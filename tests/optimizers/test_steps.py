@@ -329,3 +329,45 @@ def test_no_update_can_overtake_a_recomputation(make):
     for write in writes:
         users = {name for name, node in nodes.items() if write.input[0] in node.input[:1]}
         assert users - before(write.name) == {write.name}
+
+
+def test_an_update_waits_for_no_custom_gradient_that_it_does_not_need():
+    table, optimizer = tf.Variable([[1.0], [2.0]]), eb.optimizers.SGD(1.0)
+
+    @tf.function
+    def step(bad_row):
+        tf.nn.silu(tf.gather([1.0], bad_row))
+        optimizer.apply([slices([1], [[1.0]])], [table])
+
+    step(tf.constant([5]))
+    assert_array_equal(table, [[1], [1]])
+
+
+def test_a_subclass_may_rename_its_slots_and_replace_them():
+    class Restarting(eb.optimizers.SGD):
+        def add_variable_from_reference(self, reference_variable, name=None, initializer="zeros"):
+            return super().add_variable_from_reference(
+                reference_variable, f"my_{name}", initializer
+            )
+
+        def build(self, variables):
+            super().build(variables)
+            self.momentums = self.add_optimizer_variables(variables, "momentum", "ones")
+
+    table, optimizer = keras.Variable([[1.0], [2.0]]), Restarting(0.25, momentum=0.5)
+    optimizer.apply([slices([1], [[1.0]])], [table])
+    assert_array_equal(table, [[1], [2.25]])
+    assert_array_equal(optimizer.momentums[0], [[1], [0.25]])
+
+
+@pytest.mark.parametrize("module", [eb.optimizers, keras.optimizers], ids=["ours", "stock"])
+def test_a_dropped_optimizer_frees_its_slots_at_once(module):
+    optimizer = module.Adam()
+    optimizer.build(fixed().weights)
+    reference = weakref.ref(optimizer)
+    gc.disable()
+    try:
+        del optimizer
+        assert reference() is None
+    finally:
+        gc.enable()

@@ -49,10 +49,12 @@ class Optimizer(keras.optimizers.Optimizer):
     def _sum_over_replicas(self, pairs: list[Any]) -> Any:
         return self._all_reduce_sum_gradients(pairs)
 
-    def _place_and_weight(self, variable: Any) -> tuple[int, Any]:
-        """As `build` was given it. Keras passes on bare variables, and replicas of those."""
-        place = self._get_variable_index(variable)
-        return place, self._trainable_variables[place]
+    def _place_of(self, variable: Any) -> int:
+        return int(self._get_variable_index(variable))
+
+    def _slot(self, variable: Any, kind: str) -> keras.Variable:
+        """Keras keeps a list of each kind, such as "velocities". Most are private."""
+        return getattr(self, kind if hasattr(self, kind) else f"_{kind}")[self._place_of(variable)]
 
     def _decays(self, variable: Any) -> bool:
         return self.weight_decay is not None and self._use_weight_decay(variable)

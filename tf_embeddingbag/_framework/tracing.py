@@ -3,7 +3,7 @@
 import contextlib
 import gc
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -25,15 +25,21 @@ def writers(handle: tf.Tensor, after: tf.Operation) -> list[tf.Operation]:
     ]
 
 
-def after_custom_gradients() -> Any:
-    """A scope whose ops wait for all that the function's `tf.custom_gradient`s have computed.
+def after_custom_gradients(gradients: Sequence[Any]) -> Any:
+    """A scope whose ops wait for every `tf.custom_gradient` that went into these gradients.
 
     Each joins its results in an IdentityN. Grappler drops the order of reads and writes that this
     implies, and then the op itself: an update could overtake what `tf.recompute_grad` reads again.
     """
-    traced = tf.compat.v1.get_default_graph().get_operations() if tf.inside_function() else ()
-    joins = [op for op in traced if op.type == "IdentityN"]
-    return tf.control_dependencies(joins) if joins else contextlib.nullcontext()
+    graph, behind = tf.compat.v1.get_default_graph(), dict[tf.Operation, None]()
+    waiting = [getattr(each, "values", each) for each in gradients] if tf.inside_function() else []
+    while waiting:
+        tensor = waiting.pop()
+        if tf.is_symbolic_tensor(tensor) and tensor.graph is graph and tensor.op not in behind:
+            behind[tensor.op] = None
+            waiting += tensor.op.inputs
+    joins = [op for op in behind if op.type == "IdentityN"]
+    return tf.control_dependencies([tf.group(joins)]) if joins else contextlib.nullcontext()
 
 
 def is_tracing_for_xla() -> bool:

@@ -1,7 +1,6 @@
 """What the optimizers share: keeping a gradient sparse on its way through Keras's `apply`."""
 
 import numbers
-import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -26,7 +25,7 @@ class Rule(NamedTuple):
     """kernels/core/rules.h names the rules, and lists the slots and settings of each."""
 
     name: str
-    slots: Sequence[str] = ()  # As the optimizer's `build` names them.
+    slots: Sequence[str] = ()  # The optimizer's lists of them, without a leading underscore.
     settings: Sequence[Any] = ()
     initial_slots: Sequence[float] | None = None  # Where they do not start at zero.
 
@@ -50,7 +49,6 @@ class SparseOptimizer(keras_optimizers.Optimizer):
             raise ValueError(f"seed must be an integer in [0, 2**31), not {seed!r}.")
         self.seed: int = int(seed)
         self._cost_warnings: CostWarnings = CostWarnings()
-        self._named_slots: Any = weakref.WeakValueDictionary()  # By a weight's id and a name.
 
     def _rule(self) -> Rule:
         raise NotImplementedError
@@ -83,12 +81,7 @@ class SparseOptimizer(keras_optimizers.Optimizer):
             dtype = accumulator_dtype(table.dtype).name
             shape = self._slot_shape(name, variable.shape)
             with _slots.new_slot.set_to((variable, name)):
-                slot = self.add_variable(shape, initializer, dtype, name=f"{path}_{name}")
-        self._named_slots.setdefault((id(variable), name), slot)
-        return slot
-
-    def _slot(self, variable: Any, name: str) -> keras.Variable:
-        return self._named_slots[id(self._place_and_weight(variable)[1]), name]
+                return self.add_variable(shape, initializer, dtype, name=f"{path}_{name}")
 
     def _slot_shape(self, name: str, shape: Any) -> Any:
         return shape
@@ -188,7 +181,6 @@ class SparseOptimizer(keras_optimizers.Optimizer):
         table, rule = table_to_train(variable), rule or self._rule()
         rate = tf.convert_to_tensor(rate, dtype_hint=tf.float64)
         counts = self._needs_step_count or table.dtype != accumulator_dtype(table.dtype)
-        place, _ = self._place_and_weight(variable)
         with on_host():
             return table, Step(
                 rule=rule.name,
@@ -198,7 +190,8 @@ class SparseOptimizer(keras_optimizers.Optimizer):
                 learning_rate=rate if rate.dtype == tf.float32 else as_float64(rate),
                 weight_decay=as_float64(self.weight_decay if decays else 0.0),
                 earlier_steps=tf.cast(self.iterations if counts else 0, tf.int64),
-                seed=(self.seed + 0x9E3779B1 * place) % 2**31,  # XLA reads only 32 bits.
+                # XLA reads only 32 bits.
+                seed=(self.seed + 0x9E3779B1 * self._place_of(variable)) % 2**31,
             )
 
     def _decays_in_step(self, variable: Any) -> bool:

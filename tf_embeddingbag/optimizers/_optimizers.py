@@ -31,7 +31,7 @@ class SGD(SparseOptimizer, keras.optimizers.SGD):
     def _rule(self) -> Rule:
         if self.momentum == 0:
             return Rule("sgd")
-        return Rule("nesterov" if self.nesterov else "momentum", ["momentum"], [self.momentum])
+        return Rule("nesterov" if self.nesterov else "momentum", ["momentums"], [self.momentum])
 
 
 @_serializable
@@ -41,7 +41,7 @@ class Adagrad(SparseOptimizer, keras.optimizers.Adagrad):
     _needs_step_count = False
 
     def _rule(self) -> Rule:
-        return Rule("adagrad", ["accumulator"], [self.epsilon], [_start(self)])
+        return Rule("adagrad", ["accumulators"], [self.epsilon], [_start(self)])
 
 
 @_serializable
@@ -58,10 +58,10 @@ class RowwiseAdagrad(SparseOptimizer, keras.optimizers.Adagrad):
         return shape[:1] if name == "accumulator" else shape
 
     def _rule(self) -> Rule:
-        return Rule("rowwise_adagrad", ["accumulator"], [self.epsilon], [_start(self)])
+        return Rule("rowwise_adagrad", ["accumulators"], [self.epsilon], [_start(self)])
 
     def _dense_rule(self, gradient: tf.Tensor, variable: Any, learning_rate: Any) -> None:
-        accumulator = self._slot(variable, "accumulator")
+        accumulator = self._slot(variable, "accumulators")
         gradient = tf.cast(gradient, accumulator.dtype)
         row_axes = list(range(1, len(variable.shape)))
         self.assign_add(accumulator, tf.reduce_mean(tf.square(gradient), row_axes))
@@ -82,7 +82,7 @@ class Adam(SparseOptimizer, keras.optimizers.Adam):
     """
 
     def _rule(self) -> Rule:
-        slots = ["momentum", "velocity", *(["velocity_hat"] if self.amsgrad else [])]
+        slots = ["momentums", "velocities", *(["velocity_hats"] if self.amsgrad else [])]
         return Rule(
             "amsgrad" if self.amsgrad else "adam", slots, [self.beta_1, self.beta_2, self.epsilon]
         )
@@ -110,4 +110,4 @@ class Ftrl(SparseOptimizer, keras.optimizers.Ftrl):
             self.beta,
         ]
         name = "ftrl" if self.learning_rate_power == -0.5 else "ftrl_any_power"
-        return Rule(name, ["accumulator", "linear"], settings, [_start(self), 0.0])
+        return Rule(name, ["accumulators", "linears"], settings, [_start(self), 0.0])

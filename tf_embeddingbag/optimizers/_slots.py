@@ -35,7 +35,7 @@ class Ledger:
 
     def __init__(self, optimizer: keras.Optimizer, variables: Sequence[Any]) -> None:
         """Before the optimizer makes its slots."""
-        self._optimizer, self._weights = optimizer, list(variables)
+        self._optimizer, self._weights = weakref.proxy(optimizer), list(variables)
         # For each kind of slot, and for the weights themselves, by the id of the weight.
         self._columns: dict[str, dict[int, Any]] = {"weight": {id(v): v for v in variables}}
         _with_ledgers[id(optimizer)], vars(optimizer)["_ledger"] = optimizer, self

@@ -51,7 +51,7 @@ def _apply(
                 refuse_optimizer()
     if not (is_ours or any(map(marks.marks_of, variables))):
         return apply(optimizer, grads, trainable_variables)
-    with tracing.after_custom_gradients():
+    with tracing.after_custom_gradients(grads):
         grads = grads if is_ours else list(map(_merged, grads, variables))
         return apply(optimizer, grads, trainable_variables)
 
