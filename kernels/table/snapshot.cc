@@ -147,10 +147,9 @@ void WritePart(const Table& table, int part, const cpu::Blocks<cpu::Position>& b
 
 std::string_view WithoutChecksum(std::string_view bytes, Crc crc) {
   if (bytes.size() >= sizeof(Checksum)) {
-    const size_t size = bytes.size() - sizeof(Checksum);
-    if (Reader{bytes.substr(size)}.Get<Checksum>() == crc(bytes.data(), size)) {
-      return bytes.substr(0, size);
-    }
+    const std::string_view body = bytes.substr(0, bytes.size() - sizeof(Checksum));
+    const auto checksum = Reader{bytes.substr(body.size())}.Get<Checksum>();
+    if (checksum == crc(body.data(), body.size())) return body;
   }
   throw BadSnapshot("It is damaged or cut short: a checksum does not match.");
 }

@@ -194,7 +194,7 @@ class MultiEmbeddingBag(SharingLayer):
         self, mode: str | None = None, type_check: bool = True, config: Any = None
     ) -> None:
         """Quantizes each table that is an `EmbeddingBag` of floats."""
-        is_for_a_model = vars(self).pop("_is_chosen_by_a_model", False)
+        is_for_a_model = self.__dict__.pop("_is_chosen_by_a_model", False)
         mode = _quantization.requested_mode(self, mode, config)
         tables = [
             table
