@@ -6,7 +6,7 @@ from pathlib import Path
 
 from absl import app, flags
 
-from benchmarks import coo, footprint, many, race, report, routed, serving, tiny, workloads
+from benchmarks import clicks, coo, footprint, many, race, report, routed, serving, tiny, workloads
 from benchmarks.contestants import (
     ADDONS,
     FBGEMM,
@@ -27,6 +27,7 @@ _ROUNDS = flags.DEFINE_integer("rounds", 7, "Turns for each contestant in a race
 _OUTPUT = flags.DEFINE_string("output", "build/benchmark", "Where the tables and the chart go.")
 
 _HEADLINE = [
+    *clicks.HEATS,
     Heat(workloads.WEIGHTED, GRADIENTS, [PYTORCH, ADDONS, MATMUL]),
     Heat(workloads.WEIGHTED, FORWARD, [PYTORCH, ADDONS, MATMUL]),
     Heat(workloads.ZIPF, FORWARD, [PYTORCH, FBGEMM, LOOKUP_SPARSE]),
@@ -37,6 +38,7 @@ _HEADLINE = [
     *(Heat(workload, workloads.ADAM_STEP, []) for workload in workloads.TABLE_SIZES),
     Heat(workloads.DYNAMIC, FORWARD, [TFRA]),
     Heat(workloads.DYNAMIC, workloads.ADAM_STEP, [TFRA]),
+    Heat(workloads.EAGER, FORWARD, [PYTORCH]),
 ]
 _SWEEP = [
     Heat(workload, job, [PYTORCH, *STOCK_TENSORFLOW])

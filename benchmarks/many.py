@@ -3,11 +3,13 @@
 from benchmarks.contestants import FBGEMM, LOOKUP_SPARSE, PYTORCH, SEGMENT_SUM
 from benchmarks.race import Heat, Race
 from benchmarks.report import full_table, looped_table
-from benchmarks.workloads import FORWARD, MANY, SGD_STEP
+from benchmarks.workloads import FORWARD, MANY, MLPERF, ROWWISE_STEP, SGD_STEP
 
 HEATS = [
     Heat(MANY, FORWARD, [PYTORCH, FBGEMM, LOOKUP_SPARSE, SEGMENT_SUM]),
     Heat(MANY, SGD_STEP, [FBGEMM, PYTORCH]),
+    Heat(MLPERF, FORWARD, [PYTORCH, FBGEMM]),
+    Heat(MLPERF, ROWWISE_STEP, [FBGEMM]),
 ]
 
 

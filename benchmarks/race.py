@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.contestants import HOMES, OURS, PLAIN_MATMUL, STOCK
-from benchmarks.workloads import STEPS, AnyWorkload
+from benchmarks.contestants import HOMES, OURS, STOCK, YARDSTICKS
+from benchmarks.workloads import FIT_STEP, STEPS, AnyWorkload
 
 ROOT = Path(__file__).resolve().parent.parent
 # Lets the spinning threads of one contestant fall asleep before the next starts.
@@ -25,6 +25,8 @@ PAUSE_SECONDS = 0.02
 TOLERANCES = {"float64": 1e-5, "float32": 1e-5, "float16": 5e-3, "bfloat16": 4e-2}
 # In a step, peers add the hottest row's 50,000 gradients in one running sum of float32.
 STEP_TOLERANCE = 1e-4
+# Two epochs of training magnify every difference in rounding.
+FIT_TOLERANCE = 5e-3
 
 
 class Heat(NamedTuple):
@@ -125,7 +127,8 @@ def line_up(names: Sequence[str]) -> Iterator[Field]:
 
 def run(field: Field, workload: AnyWorkload, job: str, rounds: int) -> Race:
     race = Race(workload, job, {}, {})
-    tolerance = STEP_TOLERANCE if job in STEPS else TOLERANCES[workload.dtype]
+    by_job = dict.fromkeys(STEPS, STEP_TOLERANCE) | {FIT_STEP: FIT_TOLERANCE}
+    tolerance = by_job.get(job, TOLERANCES[workload.dtype])
     runners = {}
     with tempfile.TemporaryDirectory() as directory:
         for key, array in workload.make_arrays().items():
@@ -135,7 +138,7 @@ def run(field: Field, workload: AnyWorkload, job: str, rounds: int) -> Race:
         for name, process in field.items():
             reply = process.ask(name, "prepare", **request) if process else {"absent": "missing"}
             if process and "absent" not in reply:
-                if name != PLAIN_MATMUL:
+                if name not in YARDSTICKS:
                     _check_agreement(Path(directory), name, tolerance)
                 race.timings[name] = Timing([], **reply)
                 runners[name] = process

@@ -1,6 +1,7 @@
 """The process in which contestants run. It answers requests, a line of JSON each."""
 
 import ctypes
+import gc
 import importlib
 import json
 import os
@@ -50,6 +51,7 @@ class Worker:
     ) -> dict[str, Any]:
         """Warms up, and saves sketches of the results for comparison."""
         self.runner = IDLE  # Frees the last workload.
+        gc.collect()  # A Keras model has cycles.
         work = FAMILIES[family](**workload)
         arrays = {path.stem: np.load(path) for path in Path(directory).glob("*.npy")}
         try:
@@ -85,7 +87,7 @@ class Worker:
             seconds.append(time.perf_counter() - start)
         single_call = statistics.median(seconds)
         if not self.runner.loop:
-            return {"seconds": single_call}
+            return {"seconds": single_call / self.runner.steps}
         start = time.perf_counter()
         self.runner.loop(len(seconds))
         return {"seconds": (time.perf_counter() - start) / len(seconds), "single_call": single_call}

@@ -13,6 +13,7 @@ GRADIENTS = "forward and gradients"
 SGD_STEP = "SGD step"
 ROWWISE_STEP = "row-wise Adagrad step"
 ADAM_STEP = "Adam step"
+FIT_STEP = "training step"
 STEPS = (SGD_STEP, ROWWISE_STEP, ADAM_STEP)
 
 LEARNING_RATE = 0.1
@@ -42,6 +43,7 @@ class Workload:
     variable: bool = False
     vocabulary: int | None = None  # Zipf ids use only this many of the rows.
     drop_in: bool = False  # If so, ours is called as `tf.nn`'s is, with sparse ids.
+    eager: bool = False  # If so, ours is called outside any `tf.function`.
 
     def make_arrays(self) -> Arrays:
         """Flat int64 ids with their splits, and float32 values for contestants to cast."""
@@ -147,34 +149,84 @@ class DynamicWorkload:
 
 @dataclasses.dataclass(frozen=True)
 class ManyWorkload:
-    """Tables of one size and Zipf ids. Every other table has one id in each bag."""
+    """Tables of one width, with Zipf ids."""
 
     family: ClassVar[str] = "many"
     dtype: ClassVar[str] = "float32"
 
     name: str
-    tables: int
-    rows: int
+    rows: tuple[int, ...]
+    lengths: tuple[int, ...]  # Of each table's bags.
     width: int
     bags: int
-    length: int  # In the remaining tables, bags have from 0 to this many ids.
+    ragged: bool = False  # If so, a length above 1 is the most that a bag has.
+
+    @property
+    def tables(self) -> range:
+        return range(len(self.rows))
 
     def is_ragged(self, table: int) -> bool:
-        return table % 2 == 1
+        return self.ragged and self.lengths[table] > 1
 
     def make_arrays(self) -> Arrays:
         rng = np.random.default_rng(0)
-        arrays = {
-            "tables": rng.standard_normal((self.tables, self.rows, self.width), np.float32),
-            "upstream": rng.standard_normal((self.tables, self.bags, self.width), np.float32),
-        }
-        for table in range(self.tables):
-            shortest, longest = (0, self.length) if self.is_ragged(table) else (1, 1)
-            lengths = rng.integers(shortest, longest + 1, self.bags)
+        shape = len(self.rows), self.bags, self.width
+        arrays = {"upstream": rng.standard_normal(shape, np.float32)}
+        for table, (rows, longest) in enumerate(zip(self.rows, self.lengths, strict=True)):
+            lengths = rng.integers(0 if self.is_ragged(table) else longest, longest + 1, self.bags)
             lengths[-1] = longest  # `tf.nn` would drop an empty last bag.
-            ranks = _zipf_ranks(rng, self.rows, lengths.sum())
-            arrays[f"ids{table}"] = rng.permutation(self.rows)[ranks]
+            arrays[f"table{table}"] = rng.standard_normal((rows, self.width), np.float32)
+            arrays[f"ids{table}"] = rng.permutation(rows)[_zipf_ranks(rng, rows, lengths.sum())]
             arrays[f"splits{table}"] = np.concatenate([[0], np.cumsum(lengths)])
+        return arrays
+
+
+@dataclasses.dataclass(frozen=True)
+class ClicksWorkload:
+    """A whole model: the pooled features, and numbers through a layer, go into two more layers."""
+
+    family: ClassVar[str] = "clicks"
+    dtype: ClassVar[str] = "float32"
+    numbers: ClassVar[int] = 13
+    hidden: ClassVar[int] = 64
+    first_accumulator: ClassVar[float] = 0.1
+
+    name: str
+    rows: tuple[int, ...]
+    width: int
+    batch: int
+    length: int  # Every fourth feature has up to this many ids, padded with -1. Others have one.
+    batches: int  # An epoch.
+    # How our model is written:
+    separate: bool = False  # A layer for each feature.
+    dynamic: bool = False
+    xla: bool = False
+    clipped: bool = False
+    shared: bool = False  # The features take turns in the last two tables, which are the largest.
+
+    @property
+    def features(self) -> range:
+        return range(len(self.rows))
+
+    def plain(self) -> "ClicksWorkload":
+        return ClicksWorkload(*dataclasses.astuple(self)[:6])
+
+    def make_arrays(self) -> Arrays:
+        rng, examples = np.random.default_rng(0), self.batches * self.batch
+        arrays = {
+            "numbers": rng.standard_normal((examples, self.numbers), np.float32),
+            "labels": (rng.random((examples, 1)) < 0.25).astype(np.float32),
+        }
+        joined = (len(self.rows) + 1) * self.width
+        shapes = (self.numbers, self.width), (joined, self.hidden), (self.hidden, 1)
+        for layer, shape in enumerate(shapes):
+            arrays[f"kernel{layer}"] = rng.standard_normal(shape, np.float32) / shape[0] ** 0.5
+        for feature, rows in enumerate(self.rows):
+            length = 1 if feature % 4 else self.length
+            ids = rng.permutation(rows)[_zipf_ranks(rng, rows, examples * length)]
+            is_kept = np.arange(length) < rng.integers(1, length + 1, (examples, 1))
+            arrays[f"ids{feature}"] = np.where(is_kept, ids.reshape(examples, length), -1)
+            arrays[f"table{feature}"] = rng.standard_normal((rows, self.width), np.float32) / 32
         return arrays
 
 
@@ -202,7 +254,13 @@ class QuantizedWorkload:
 
 
 AnyWorkload = (
-    Workload | CooWorkload | RoutedWorkload | DynamicWorkload | ManyWorkload | QuantizedWorkload
+    Workload
+    | CooWorkload
+    | RoutedWorkload
+    | DynamicWorkload
+    | ManyWorkload
+    | ClicksWorkload
+    | QuantizedWorkload
 )
 FAMILIES = {kind.family: kind for kind in get_args(AnyWorkload)}
 
@@ -215,7 +273,29 @@ DROP_IN = [
     for suffix, each in [("", False), (", weighted", True)]
 ]
 
-MANY = ManyWorkload("many", tables=26, rows=200_000, width=32, bags=2048, length=16)
+EAGER = Workload("a small eager call", 1000, 32, 64, 8, weighted=False, variable=True, eager=True)
+
+MANY = ManyWorkload("many", (200_000,) * 26, (1, 16) * 13, width=32, bags=2048, ragged=True)
+# The tables of MLPerf's DLRM-DCNv2, with at most 500,000 rows.
+_MOST = 500_000
+MLPERF = ManyWorkload(
+    "mlperf",
+    rows=(
+        *(_MOST, 39_060, 17_295, 7424, 20_265, 3, 7122, 1543, 63, _MOST, _MOST, 405_282, 10),
+        *(2209, 11_938, 155, 4, 976, 14, _MOST, _MOST, _MOST, _MOST, 12_973, 108, 36),
+    ),
+    lengths=(3, 2, 1, 2, 6, 1, 1, 1, 1, 7, 3, 8, 1, 6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1),
+    width=128,
+    bags=2048,
+)
+CLICKS = ClicksWorkload(
+    "clicks",
+    rows=tuple(round(rows) for rows in np.geomspace(20, 2_000_000, 26).tolist()),
+    width=32,
+    batch=2048,
+    length=20,
+    batches=64,
+)
 ROUTED = RoutedWorkload("routed", rows=100_000, inputs=256, outputs=256, routes=8)
 DYNAMIC = DynamicWorkload("dynamic", keys=2_000_000, width=32, bags=8192, length=31)
 

@@ -34,6 +34,11 @@ MASKED = "masked wide matmul"
 STOCK_ROUTED = (PLAIN_MATMUL, PARTITION, ONE_HOT, GATHERED, MASKED)
 OURS_XLA = "our portable path, XLA"
 
+FLOOR = "the model without tables"
+PLAIN_STEP = "our plain model"
+# They do other work than ours, so their results differ.
+YARDSTICKS = (PLAIN_MATMUL, FLOOR, PLAIN_STEP)
+
 STOCK = (*STOCK_TENSORFLOW, *STOCK_SUMS, *STOCK_ROUTED)
 
 
@@ -45,6 +50,7 @@ class Runner(NamedTuple):
     # Where a call costs as much as its work: does the work that many times within one graph.
     loop: Callable[[int], Any] | None = None
     table_bytes: int = 0  # Where the size of the table is part of the race.
+    steps: int = 1  # In one call. Times are for one.
 
 
 class Home(NamedTuple):
@@ -53,7 +59,7 @@ class Home(NamedTuple):
 
 
 HOMES = {
-    **dict.fromkeys([OURS, OURS_XLA, KERAS, *STOCK], Home("tensorflow")),
+    **dict.fromkeys([OURS, OURS_XLA, KERAS, FLOOR, PLAIN_STEP, *STOCK], Home("tensorflow")),
     ADDONS: Home("tensorflow", "addons"),
     TFRA: Home("tensorflow", "addons"),
     PYTORCH: Home("pytorch", "torch"),

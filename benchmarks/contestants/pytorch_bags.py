@@ -7,7 +7,7 @@ import torch
 
 from benchmarks import contestants, workloads
 from benchmarks.contestants import Runner
-from benchmarks.contestants.pytorch_common import to_numpy
+from benchmarks.contestants.pytorch_common import fbgemm_module, fbgemm_rule, to_numpy
 from benchmarks.workloads import FORWARD, Arrays, Workload
 
 
@@ -53,15 +53,7 @@ def _prepare_call(
 
 
 def _prepare_fbgemm(job: str, table: Any, bags: Any, upstream: Any) -> Callable[[], list[Any]]:
-    from fbgemm_gpu import split_table_batched_embeddings_ops_training as tbe
-
-    rules = tbe.OptimType
-    module = tbe.SplitTableBatchedEmbeddingBagsCodegen(
-        [(*table.shape, tbe.EmbeddingLocation.HOST, tbe.ComputeDevice.CPU)],
-        optimizer=rules.EXACT_ROWWISE_ADAGRAD if job == workloads.ROWWISE_STEP else rules.EXACT_SGD,
-        learning_rate=workloads.LEARNING_RATE,
-    )
-    module.split_embedding_weights()[0].copy_(table)
+    module = fbgemm_module([table], fbgemm_rule(job))
 
     def run() -> list[Any]:
         with torch.set_grad_enabled(job != FORWARD):

@@ -7,17 +7,16 @@ import torch
 
 from benchmarks import contestants
 from benchmarks.contestants import Runner
-from benchmarks.contestants.pytorch_common import to_numpy
+from benchmarks.contestants.pytorch_common import fbgemm_module, fbgemm_rule, joined_bags, to_numpy
 from benchmarks.workloads import FORWARD, LEARNING_RATE, Arrays, ManyWorkload
 
 
 def prepare(name: str, workload: ManyWorkload, job: str, arrays: Arrays) -> Runner:
     if name == contestants.FBGEMM:
         return _prepare_fbgemm(workload, job, arrays)
-    tables = [torch.tensor(table, requires_grad=job != FORWARD) for table in arrays["tables"]]
-    ids, offsets = (
-        [torch.tensor(arrays[f"{key}{table}"]) for table in range(workload.tables)]
-        for key in ("ids", "splits")
+    tables, ids, offsets = (
+        [torch.tensor(arrays[f"{key}{table}"]) for table in workload.tables]
+        for key in ("table", "ids", "splits")
     )
 
     def forward() -> list[Any]:
@@ -27,7 +26,7 @@ def prepare(name: str, workload: ManyWorkload, job: str, arrays: Arrays) -> Runn
 
     if job == FORWARD:
         return Runner(forward, to_numpy)
-    optimizer = torch.optim.SGD(tables, LEARNING_RATE)
+    optimizer = torch.optim.SGD([table.requires_grad_() for table in tables], LEARNING_RATE)
     upstream = list(torch.tensor(arrays["upstream"]))
 
     def step() -> list[Any]:
@@ -40,18 +39,11 @@ def prepare(name: str, workload: ManyWorkload, job: str, arrays: Arrays) -> Runn
 
 
 def _prepare_fbgemm(workload: ManyWorkload, job: str, arrays: Arrays) -> Runner:
-    from fbgemm_gpu import split_table_batched_embeddings_ops_training as tbe
-
-    spec = (workload.rows, workload.width, tbe.EmbeddingLocation.HOST, tbe.ComputeDevice.CPU)
-    module = tbe.SplitTableBatchedEmbeddingBagsCodegen(
-        [spec] * workload.tables, optimizer=tbe.OptimType.EXACT_SGD, learning_rate=LEARNING_RATE
+    module = fbgemm_module([arrays[f"table{i}"] for i in workload.tables], fbgemm_rule(job))
+    ids, offsets = joined_bags(
+        [arrays[f"ids{i}"] for i in workload.tables],
+        [np.diff(arrays[f"splits{i}"]) for i in workload.tables],
     )
-    for own, table in zip(module.split_embedding_weights(), arrays["tables"], strict=True):
-        own.copy_(torch.from_numpy(table))
-    tables = range(workload.tables)
-    ids = torch.tensor(np.concatenate([arrays[f"ids{table}"] for table in tables]))
-    lengths = [np.diff(arrays[f"splits{table}"]) for table in tables]
-    offsets = torch.tensor(np.concatenate([[0], *lengths]).cumsum())
     upstream = torch.tensor(np.hstack(list(arrays["upstream"])))
 
     def run() -> list[Any]:

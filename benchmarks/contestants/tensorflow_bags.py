@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from benchmarks import contestants, workloads
 from benchmarks.contestants import Runner
-from benchmarks.contestants.tensorflow_common import as_call, as_loop, own, to_numpy
+from benchmarks.contestants.tensorflow_common import as_call, as_loop, optimizer_for, own, to_numpy
 from benchmarks.workloads import FORWARD, Arrays, Workload
 
 
@@ -86,10 +86,7 @@ def _arrange(name: str, workload: Workload, arrays: Arrays) -> tuple[Any, tf.Ten
 def _optimizer(name: str, job: str) -> Any:
     import tf_embeddingbag as eb
 
-    module = eb.optimizers if name == contestants.OURS else tf.keras.optimizers
-    if job == workloads.ROWWISE_STEP:
-        return module.RowwiseAdagrad(workloads.LEARNING_RATE, 0.0, epsilon=1e-16)  # As in FBGEMM.
-    return (module.Adam if job == workloads.ADAM_STEP else module.SGD)(workloads.LEARNING_RATE)
+    return optimizer_for(job, eb.optimizers if name == contestants.OURS else tf.keras.optimizers)
 
 
 def prepare(name: str, workload: Workload, job: str, arrays: Arrays) -> Runner:
@@ -100,6 +97,11 @@ def prepare(name: str, workload: Workload, job: str, arrays: Arrays) -> Runner:
         # As in training. After a sparse update, reading a variable as a tensor copies it.
         table = tf.Variable(table)
         table.scatter_add(tf.IndexedSlices(tf.zeros_like(upstream[:1]), [0]))
+
+    if workload.eager:
+        import tf_embeddingbag as eb
+
+        return Runner(lambda: [eb.embedding_bag(ids, table)], to_numpy)
 
     optimizer = _optimizer(name, job) if job in workloads.STEPS else None
     if optimizer:

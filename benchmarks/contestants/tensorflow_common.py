@@ -6,6 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from benchmarks.workloads import ADAM_STEP, LEARNING_RATE, ROWWISE_STEP
+
 VERSION = f"TensorFlow {tf.__version__}"
 
 Step = Callable[..., list[Any]]
@@ -18,6 +20,12 @@ def own(array: Any) -> tf.Tensor:
 
 def to_numpy(results: list[tf.Tensor]) -> list[Any]:
     return [tf.cast(result, tf.float32).numpy() for result in results]
+
+
+def optimizer_for(job: str, optimizers: Any) -> Any:
+    if job == ROWWISE_STEP:
+        return optimizers.RowwiseAdagrad(LEARNING_RATE, 0.0, epsilon=1e-16)  # As in FBGEMM.
+    return (optimizers.Adam if job == ADAM_STEP else optimizers.SGD)(LEARNING_RATE)
 
 
 def as_call(step: Step, tensors: list[tf.Tensor], xla: bool = False) -> Callable[[], list[Any]]:

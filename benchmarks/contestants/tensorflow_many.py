@@ -7,15 +7,15 @@ import tensorflow as tf
 import tf_embeddingbag as eb
 from benchmarks import contestants
 from benchmarks.contestants import Runner
-from benchmarks.contestants.tensorflow_common import as_call, as_loop, own, to_numpy
-from benchmarks.workloads import FORWARD, LEARNING_RATE, Arrays, ManyWorkload
+from benchmarks.contestants.tensorflow_common import as_call, as_loop, optimizer_for, own, to_numpy
+from benchmarks.workloads import FORWARD, Arrays, ManyWorkload
 
 
 def _arrange(name: str, workload: ManyWorkload, arrays: Arrays, table: int) -> Any:
     """Returns a table's ids in the form that suits the contestant."""
     ids = own(arrays[f"ids{table}"])
     if not workload.is_ragged(table):
-        return ids[:, None] if name == contestants.OURS else ids
+        return tf.reshape(ids, [workload.bags, -1]) if name == contestants.OURS else ids
     bags = tf.RaggedTensor.from_row_splits(ids, own(arrays[f"splits{table}"]))
     if name == contestants.SEGMENT_SUM:
         return ids, bags.value_rowids()
@@ -30,8 +30,8 @@ def _stock_lookup(table: tf.Variable, ids: Any) -> tf.Tensor:
 
 
 def prepare(name: str, workload: ManyWorkload, job: str, arrays: Arrays) -> Runner:
-    tables = [tf.Variable(own(table)) for table in arrays["tables"]]
-    ids = [_arrange(name, workload, arrays, table) for table in range(workload.tables)]
+    tables = [tf.Variable(own(arrays[f"table{table}"])) for table in workload.tables]
+    ids = [_arrange(name, workload, arrays, table) for table in workload.tables]
     leaves = tf.nest.flatten(ids, expand_composites=True)
 
     def forward(*tensors: tf.Tensor) -> list[Any]:
@@ -43,7 +43,7 @@ def prepare(name: str, workload: ManyWorkload, job: str, arrays: Arrays) -> Runn
     if job == FORWARD:
         return Runner(as_call(forward, leaves), to_numpy, as_loop(forward, leaves))
 
-    optimizer = eb.optimizers.SGD(LEARNING_RATE)
+    optimizer = optimizer_for(job, eb.optimizers)
     optimizer.build(tables)
 
     def step(upstream: tf.Tensor, *tensors: tf.Tensor) -> list[Any]:

@@ -54,8 +54,8 @@ def bags(workload, job, arrays):
 
 def many(workload, job, arrays):
     tables = [
-        (arrays["tables"][i], arrays[f"ids{i}"], arrays[f"splits{i}"], None, arrays["upstream"][i])
-        for i in range(workload.tables)
+        (*(arrays[f"{key}{i}"] for key in ("table", "ids", "splits")), None, arrays["upstream"][i])
+        for i in workload.tables
     ]
     return lookups(job, tables, dense=False)
 
@@ -126,8 +126,9 @@ def race(workload, job, measure):
 
 
 def shrunk(workload):
-    sizes = [name for name in ("rows", "bags", "entries") if hasattr(workload, name)]
-    return dataclasses.replace(workload, **{n: getattr(workload, n) // 500 for n in sizes})
+    names = ("rows", "bags", "entries")
+    sizes = {n: np.floor_divide(own, 500).tolist() for n, own in vars(workload).items() if n in names}
+    return dataclasses.replace(workload, **sizes)
 
 
 def main():

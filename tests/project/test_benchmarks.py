@@ -35,7 +35,7 @@ def test_who_ran_and_who_is_missing(run, tmp_path):
 
 def test_many_tables(run):
     stock = [contestants.LOOKUP_SPARSE, contestants.SEGMENT_SUM]
-    tables = run(workloads.ManyWorkload("small", 2, 50, 3, 4, 5), FORWARD, *stock)
+    tables = run(workloads.ManyWorkload("small", (50, 40), (1, 5), 3, 4, True), FORWARD, *stock)
     assert all(f"| {name} | " in many.describe([tables])[-1] for name in stock)
 
 

@@ -34,7 +34,7 @@ _GROWING = [
     (workloads.ZIPF, ADAM_STEP, "bags"),
     (workloads.DROP_IN[1], FORWARD, "bags"),
     (workloads.DYNAMIC, ADAM_STEP, "bags"),
-    (workloads.ManyWorkload("many", 26, 200_000, 32, 2048, 16), SGD_STEP, "bags"),
+    (workloads.MANY, SGD_STEP, "bags"),
     (workloads.QuantizedWorkload("quantized", 8, 400_000, 64, 16_384, 64), FORWARD, "bags"),
     (_COO, GRADIENTS, "entries"),
     (_ROUTED, GRADIENTS, "rows"),
