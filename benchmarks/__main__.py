@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from absl import app, flags
@@ -14,6 +15,7 @@ from benchmarks.contestants import (
     LOOKUP_SPARSE,
     MATMUL,
     OURS,
+    OURS_TRACED,
     PYTORCH,
     STOCK_TENSORFLOW,
     TFRA,
@@ -41,9 +43,12 @@ _HEADLINE = [
     Heat(workloads.EAGER, FORWARD, [PYTORCH]),
 ]
 _SWEEP = [
-    Heat(workload, job, [PYTORCH, *STOCK_TENSORFLOW])
+    heat
     for workload in workloads.sweep()
-    for job in (GRADIENTS, FORWARD)
+    for heat in (
+        Heat(workload, GRADIENTS, [PYTORCH, *STOCK_TENSORFLOW]),
+        Heat(replace(workload, eager=True), FORWARD, [PYTORCH, OURS_TRACED, *STOCK_TENSORFLOW]),
+    )
 ]
 # Each has its `HEATS`, and `describe(races)`, which returns sections of Markdown.
 _SUITES = (many, serving, coo, routed)

@@ -12,7 +12,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 import tf_embeddingbag as eb
-from benchmarks.contestants import OURS, PYTORCH, STOCK_TENSORFLOW
+from benchmarks.contestants import OURS, OURS_TRACED, PYTORCH, STOCK_TENSORFLOW
 from benchmarks.race import Race, Timing
 from benchmarks.workloads import FORWARD, GRADIENTS
 
@@ -133,6 +133,14 @@ def _sweep_summary(races: list[Race]) -> str:
         mean = statistics.geometric_mean(speedups.values()) if speedups else None
         lost = ", ".join(f"{name} ({times(s)})" for name, s in speedups.items() if s < 1)
         lines.append(f"- Over {title}: {times(mean)} in geometric mean. Lost: {lost or 'none'}.")
+    if traced := [race for race in races if {PYTORCH, OURS_TRACED} <= set(race.timings)]:
+        ratios = [
+            race.timings[PYTORCH].median / race.timings[OURS_TRACED].median for race in traced
+        ]
+        lines.append(
+            "- These are eager calls, as PyTorch's are. With a `tf.function` around each, ours are "
+            f"{times(statistics.geometric_mean(ratios))} PyTorch."
+        )
     return "\n".join(lines)
 
 

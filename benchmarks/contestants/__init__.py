@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 OURS = "tf_embeddingbag"
+OURS_TRACED = "ours in a tf.function"  # Where the race is that of our eager call.
 PYTORCH = "PyTorch"
 FBGEMM = "FBGEMM"
 ADDONS = "Addons"
@@ -59,7 +60,9 @@ class Home(NamedTuple):
 
 
 HOMES = {
-    **dict.fromkeys([OURS, OURS_XLA, KERAS, FLOOR, PLAIN_STEP, *STOCK], Home("tensorflow")),
+    **dict.fromkeys(
+        [OURS, OURS_TRACED, OURS_XLA, KERAS, FLOOR, PLAIN_STEP, *STOCK], Home("tensorflow")
+    ),
     ADDONS: Home("tensorflow", "addons"),
     TFRA: Home("tensorflow", "addons"),
     PYTORCH: Home("pytorch", "torch"),

@@ -49,7 +49,9 @@ def _linear(kernel: Any) -> Any:
 def prepare(name: str, workload: ClicksWorkload, job: str, arrays: Arrays) -> Runner:
     tables = [arrays[f"table{i}"] for i in workload.features]
     pool, weights, arrange = (_fbgemm if name == contestants.FBGEMM else _plain)(workload, tables)
-    bottom, middle, top = dense = torch.nn.ModuleList(_linear(arrays[f"kernel{i}"]) for i in range(3))
+    bottom, middle, top = dense = torch.nn.ModuleList(
+        _linear(arrays[f"kernel{i}"]) for i in range(3)
+    )
     optimizer = torch.optim.Adagrad(
         [*weights, *dense.parameters()],
         LEARNING_RATE,

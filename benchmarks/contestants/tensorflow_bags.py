@@ -55,6 +55,7 @@ def _gather(table: Any, ids: Any, weights: Any) -> tf.Tensor:
 
 _LOOKUPS = {
     contestants.OURS: _ours,
+    contestants.OURS_TRACED: _ours,
     contestants.KERAS: _ours,  # With a stock lookup, its duplicate rows would give wrong numbers.
     contestants.ADDONS: _addons,
     contestants.MATMUL: _matmul,
@@ -98,10 +99,11 @@ def prepare(name: str, workload: Workload, job: str, arrays: Arrays) -> Runner:
         table = tf.Variable(table)
         table.scatter_add(tf.IndexedSlices(tf.zeros_like(upstream[:1]), [0]))
 
-    if workload.eager:
+    if workload.eager and name == contestants.OURS:
         import tf_embeddingbag as eb
 
-        return Runner(lambda: [eb.embedding_bag(ids, table)], to_numpy)
+        weights = weights if workload.weighted else None
+        return Runner(lambda: [eb.embedding_bag(ids, table, weights)], to_numpy)
 
     optimizer = _optimizer(name, job) if job in workloads.STEPS else None
     if optimizer:

@@ -22,7 +22,9 @@ def _table(workload: ClicksWorkload, rows: Any) -> Any:
 
 def _pool(workload: ClicksWorkload, arrays: Arrays, inputs: dict[str, Any]) -> list[Any]:
     count = len(workload.rows)
-    places = {f"ids{i}": count - 2 + (count - i) % 2 if workload.shared else i for i in workload.features}
+    places = {
+        f"ids{i}": count - 2 + (count - i) % 2 if workload.shared else i for i in workload.features
+    }
     features = {feature: f"table{place}" for feature, place in places.items()}
     tables = {name: _table(workload, arrays[name]) for name in dict.fromkeys(features.values())}
     if workload.separate:

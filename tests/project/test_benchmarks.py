@@ -1,10 +1,13 @@
 """The benchmark's races at a small size: the contestants agree, and are reported."""
 
+import dataclasses
 import re
 
+import numpy as np
 import pytest
 
 from benchmarks import contestants, coo, many, race, report, routed, serving, workloads
+from benchmarks.contestants import tensorflow_clicks
 from benchmarks.workloads import BACKWARD, FORWARD, GRADIENTS
 
 pytestmark = [pytest.mark.picks_devices, pytest.mark.one_version]
@@ -37,6 +40,16 @@ def test_many_tables(run):
     stock = [contestants.LOOKUP_SPARSE, contestants.SEGMENT_SUM]
     tables = run(workloads.ManyWorkload("small", (50, 40), (1, 5), 3, 4, True), FORWARD, *stock)
     assert all(f"| {name} | " in many.describe([tables])[-1] for name in stock)
+
+
+def test_a_whole_model_learns_alike_however_it_is_written():
+    plain = workloads.ClicksWorkload("small", (3, 9, 50), width=4, batch=8, length=5, batches=2)
+    arrays, predictions = plain.make_arrays(), []
+    for options in ({}, {"separate": True}, {"dynamic": True}, {"xla": True}):
+        workload = dataclasses.replace(plain, **options)
+        runner = tensorflow_clicks.prepare(contestants.OURS, workload, workloads.FIT_STEP, arrays)
+        predictions += runner.to_numpy(runner.call())
+    np.testing.assert_allclose(predictions[1:], predictions[:1] * 3, atol=1e-5)
 
 
 def test_a_quantized_table_and_one_bag(run):
