@@ -53,6 +53,9 @@ class IdFilter {
   EB_HOST_DEVICE bool Keeps(int64_t id) const {
     return (static_cast<uint64_t>(id) < rows_) & (id != padding_index_);
   }
+  bool IsError(int64_t id) const {
+    return !(Keeps(id) | skips_ | (padded_ & (id == padding_index_)));
+  }
   bool MayLeaveOut() const { return padded_ || skips_; }
 
   // The first position in [begin, end) whose id is an error. Hot loops only count what they keep,
@@ -60,8 +63,7 @@ class IdFilter {
   std::optional<int64_t> FindError(Ids ids, int64_t begin, int64_t end) const {
     if (skips_) return std::nullopt;
     for (int64_t position = begin; position < end; ++position) {
-      const int64_t id = ids[position];
-      if (!(Keeps(id) | (padded_ & (id == padding_index_)))) return position;
+      if (IsError(ids[position])) return position;
     }
     return std::nullopt;
   }

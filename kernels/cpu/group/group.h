@@ -49,6 +49,8 @@ namespace group_internal {
 inline constexpr int64_t kMinChunk = 8192;
 // Blocks of up to 2^14 items are sorted within the L2 cache.
 inline constexpr int kBlockSizeBits = 14;
+// Without threads to share blocks among, they repay their making only beyond 2^16 items.
+inline constexpr int kLoneBlockSizeBits = 16;
 // One pass writes to at most 2^11 places, or they would push each other out of the cache.
 inline constexpr int kMaxDigitBits = 11;
 inline constexpr int64_t kInsertionSortSize = 32;
@@ -76,21 +78,33 @@ void SortBlock(Item* items, int64_t size, int bits) {
   const Buffer<Item> spare(size);
   Item* from = items;
   Item* to = spare.data();
+  const auto digit = [=](const Item& item, int shift) {
+    return static_cast<uint32_t>(uint64_t{item.key} >> shift) & mask;
+  };
+  // Each pass counts the digits for the next, while it has the items at hand.
+  std::array<uint32_t, 1 << kMaxDigitBits> counts;
+  std::array<uint32_t, 1 << kMaxDigitBits> next;
+  std::fill_n(counts.begin(), mask + 1, 0);
+  for (int64_t i = 0; i < size; ++i) ++counts[digit(from[i], 0)];
   for (int shift = 0; shift < bits; shift += digit_bits, std::swap(from, to)) {
-    std::array<uint32_t, 1 << kMaxDigitBits> next;
-    std::fill_n(next.begin(), mask + 1, 0);
-    for (int64_t i = 0; i < size; ++i) ++next[(from[i].key >> shift) & mask];
-    std::exclusive_scan(next.begin(), next.begin() + mask + 1, next.begin(), 0U);
+    std::exclusive_scan(counts.begin(), counts.begin() + mask + 1, next.begin(), 0U);
+    std::fill_n(counts.begin(), mask + 1, 0);
+    const int later = shift + digit_bits;
     // In runs: a load that follows a store to a place not yet known is slow.
     constexpr int kRun = 8;
     int64_t i = 0;
     for (; i + kRun <= size; i += kRun) {
       uint32_t places[kRun];
-      for (int k = 0; k < kRun; ++k) places[k] = (from[i + k].key >> shift) & mask;
+      for (int k = 0; k < kRun; ++k) places[k] = digit(from[i + k], shift);
       for (uint32_t& place : places) place = next[place]++;
       for (int k = 0; k < kRun; ++k) to[places[k]] = from[i + k];
+      if (later >= bits) continue;
+      for (int k = 0; k < kRun; ++k) ++counts[digit(from[i + k], later)];
     }
-    for (; i < size; ++i) to[next[(from[i].key >> shift) & mask]++] = from[i];
+    for (; i < size; ++i) {
+      to[next[digit(from[i], shift)]++] = from[i];
+      ++counts[digit(from[i], later)];
+    }
   }
   if (from != items) std::copy_n(from, size, items);
 }
@@ -139,6 +153,23 @@ Blocks<Item> Partition(const Source& source, int64_t key_limit, int block_bits,
   return result;
 }
 
+namespace group_internal {
+
+// As Partition into one block, without the pass that counts.
+template <typename Item, typename Source>
+Blocks<Item> Collect(const Source& source) {
+  Buffer<Item> items(source.size());
+  Item* next = items.data();
+  source.ForEach(0, source.size(), [&next](int64_t key, Item item) {
+    item.key = static_cast<uint32_t>(key);
+    *next++ = item;
+  });
+  const int64_t size = next - items.data();
+  return {std::move(items), {0, size}};
+}
+
+}  // namespace group_internal
+
 // The largest key_limit that Group takes.
 inline constexpr int64_t kMaxKeyLimit = int64_t{1} << (32 + group_internal::kMaxDigitBits);
 static_assert(kMaxKeyLimit >= kMaxRows);
@@ -147,10 +178,15 @@ static_assert(kMaxKeyLimit >= kMaxRows);
 template <typename Item, typename Source>
 Groups<Item> Group(const Source& source, int64_t key_limit, const Threads& threads) {
   namespace internal = group_internal;
-  const int top_bits = std::clamp(internal::BitsOf(source.size()) - internal::kBlockSizeBits, 0,
-                                  internal::kMaxDigitBits);
-  const int block_bits = std::clamp(internal::BitsOf(key_limit - 1) - top_bits, 0, 32);
-  Blocks<Item> blocks = Partition<Item>(source, key_limit, block_bits, threads);
+  const int size_bits = internal::BitsOf(source.size());
+  const int key_bits = internal::BitsOf(key_limit - 1);
+  const bool is_one_block =
+      key_bits <= 32 &&
+      size_bits <= (threads.count() == 1 ? internal::kLoneBlockSizeBits : internal::kBlockSizeBits);
+  const int top_bits = std::clamp(size_bits - internal::kBlockSizeBits, 0, internal::kMaxDigitBits);
+  const int block_bits = is_one_block ? key_bits : std::clamp(key_bits - top_bits, 0, 32);
+  Blocks<Item> blocks = is_one_block ? internal::Collect<Item>(source)
+                                     : Partition<Item>(source, key_limit, block_bits, threads);
 
   std::vector<int64_t> first_group(blocks.count() + 1);
   threads.Run(blocks.count(), [&](int64_t block) {

@@ -43,6 +43,7 @@ bool ResolveSome(const Lookup<T> lookup, const Task task, Worklist<T>& list) {
   const IdFilter filter = lookup.filter();
   int32_t kept_before[kMaxTaskSize + 1];
   int kept = 0;
+  int errors = 0;
   for (int64_t position = task.begin; position < task.end; ++position) {
     // Always write, and advance only past what is kept: padding costs no mispredicted branch.
     const int64_t id = lookup.bags.ids[position];
@@ -52,12 +53,13 @@ bool ResolveSome(const Lookup<T> lookup, const Task task, Worklist<T>& list) {
     list.weights[kept] = lookup.bags.WeightAt(position);
     list.positions[kept] = static_cast<int32_t>(position);
     kept += keep;
+    errors += filter.IsError(id);
   }
   kept_before[task.end - task.begin] = kept;
 
   list.SetGroups(task, lookup.bags.splits);
   for (int i = 0; i <= list.groups; ++i) list.splits[i] = kept_before[list.splits[i]];
-  return !filter.FindError(lookup.bags.ids, task.begin, task.end);
+  return errors == 0;
 }
 
 }  // namespace resolve_internal

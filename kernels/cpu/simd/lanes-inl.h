@@ -121,7 +121,9 @@ template <int64_t kBytes>
 class RowPrefetcher {
  public:
   // Entries between a row's prefetch and its use: enough to cover the latency of memory.
-  static constexpr int kDistance = kBytes <= 2 * kCacheLineBytes ? 64 : 32;
+  static constexpr int kDistance = kBytes <= 2 * kCacheLineBytes   ? 64
+                                   : kBytes <= 4 * kCacheLineBytes ? 32
+                                                                   : 16;
 
   explicit RowPrefetcher(int64_t bytes)
       : bytes_(bytes), has_rest_(bytes > kBytes || bytes % kCacheLineBytes != 0) {}

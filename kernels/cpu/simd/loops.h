@@ -10,6 +10,7 @@
 #include "kernels/core/update.h"
 #include "kernels/core/views.h"
 #include "kernels/cpu/group/entries.h"
+#include "kernels/cpu/runtime/memory.h"
 #include "kernels/cpu/runtime/schedule.h"
 
 namespace tf_embeddingbag::cpu {
@@ -19,7 +20,8 @@ template <typename T>
 struct Worklist {
   template <typename Element>
   explicit Worklist(Matrix<Element> source)
-      : width(source.width), prefetch(source.Bytes() > kCachedBytes) {}
+      : width(source.width),
+        prefetch(source.Bytes() > (source.RowBytes() < kCacheLineBytes ? kL2Bytes : kL1Bytes)) {}
 
   // Takes the task's groups, with entries counted from its first.
   void SetGroups(const Task task, const Splits all) {
@@ -33,8 +35,10 @@ struct Worklist {
 
   int size() const { return splits[groups]; }
 
-  // A source this small stays in cache, and prefetching it only costs instructions.
-  static constexpr int64_t kCachedBytes = 512 << 10;
+  // Prefetching a source that is in cache only costs instructions. But among many tables even a
+  // small one is cold at each call, and then it pays unless several rows share a line.
+  static constexpr int64_t kL1Bytes = 32 << 10;
+  static constexpr int64_t kL2Bytes = 512 << 10;
 
   int64_t width;
   bool prefetch;

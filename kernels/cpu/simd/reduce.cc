@@ -19,9 +19,11 @@ HWY_BEFORE_NAMESPACE();
 namespace tf_embeddingbag::cpu::HWY_NAMESPACE {
 namespace {
 
-// Rows are prefetched in stripes of this size even where fewer columns fit the registers, because
-// memory serves long runs faster.
-constexpr int64_t kStripeBytes = 1024;
+// A pass prefetches its own columns, so that memory is never idle. But it takes at least this much
+// of a row, because memory serves long runs faster.
+constexpr int64_t kMinStripeBytes = 256;
+// A wide row goes in passes of this many vectors, even where a few of them spill from registers.
+constexpr int kWideVectors = 16;
 // Half of the vector registers.
 constexpr int kAccumulators = HWY_MAX_BYTES == 64 || HWY_ARCH_ARM_A64 ? 16 : 8;
 
@@ -107,7 +109,7 @@ HWY_NOINLINE void ReduceColumns(const Entries entries, const Reducer reducer,
   };
   const auto column = [=](int vector) { return first + offset(vector); };
 
-  constexpr int64_t kStripe = kStripeBytes / sizeof(T);
+  constexpr int64_t kStripe = std::max<int64_t>(kMinStripeBytes / sizeof(T), kVectors * kLanes<D>);
   using Prefetcher = RowPrefetcher<kVectors * kLanes<D> * sizeof(T)>;
   const Prefetcher prefetch(std::min(kStripe, width - first) * int64_t{sizeof(T)});
   const int prefetch_end = list.prefetch && first % kStripe == 0 ? list.size() : 0;
@@ -168,7 +170,14 @@ void ReduceRows(const Entries& entries, const Reducer& reducer, const Destinatio
       return ReduceRows<hn::CappedTag<hn::TFromD<D>, kLanes<D> / 2>, 2>(entries, reducer, to);
     }
   }
-  for (int64_t first = 0; first < entries.list.width; first += kVectors * kLanes<D>) {
+  int64_t first = 0;
+  if constexpr (kVectors == kAccumulators && kVectors < kWideVectors) {
+    for (; entries.list.width - first > (kWideVectors - 1) * kLanes<D>;
+         first += kWideVectors * kLanes<D>) {
+      ReduceColumns<D, kWideVectors>(entries, reducer, to, first);
+    }
+  }
+  for (; first < entries.list.width; first += kVectors * kLanes<D>) {
     ReduceBlock<D, kVectors>(entries, reducer, to, first);
   }
 }
