@@ -19,6 +19,7 @@ cc_binary(
         "@highway",  # do not sort
         "//kernels:tensorflow/cpu",
         "//kernels:tensorflow/table",
+        "//kernels:tensorflow/xla",
         "//ops",
     ] + (["//kernels:gpu"] if ARCHITECTURES else []),
 )

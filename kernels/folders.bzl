@@ -29,5 +29,6 @@ FOLDERS = {
     "tensorflow/readers": ["cpu/runtime", "//ops:headers", "@tensorflow//:framework"],
     "tensorflow/cpu": ["tensorflow/readers", "cpu/routed", "cpu/update"],
     "tensorflow/table": ["tensorflow/cpu", "table"],
+    "tensorflow/xla": ["tensorflow/cpu"],
     "tensorflow/gpu": ["tensorflow/readers", "cuda/routed", "cuda/sums", "cuda/update"],
 }

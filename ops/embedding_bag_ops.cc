@@ -20,6 +20,7 @@
 #include "absl/status/statusor.h"
 #include "ops/attributes.h"
 #include "ops/positions.h"
+#include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"
 #include "tensorflow/core/platform/statusor.h"
@@ -186,6 +187,19 @@ REGISTER_FORWARD_OP("DynamicEmbeddingBag", "resource")
     .Input("anchor: N * T")
     .Attr("counts_occurrences: list(bool) = []")
     .SetShapeFn(ForwardShapes<Source::kDynamicTable>);
+
+// Internal, for eager calls on the CPU, where TensorFlow takes longer over each input and attribute
+// than a small lookup does. `inputs` are a tensor or a handle, the ids, any row splits (int64), and
+// any weights. `padding_index` holds one id or none.
+REGISTER_OP("EagerEmbeddingBag")
+    .Input("inputs: Tinputs")
+    .Output("output: T")
+    .Attr("Tinputs: list(type) >= 2")
+    .Attr("T: {half, bfloat16, float, double}")
+    .Attr("combiner: string = 'sum'")
+    .Attr("padding_index: list(int) = []")
+    .SetIsStateful()
+    .SetShapeFn(tensorflow::shape_inference::UnknownShape);
 
 REGISTER_GRADIENT_OP("EmbeddingBagGrad", "T").SetShapeFn(GradientShapes<Source::kTensor>);
 

@@ -40,27 +40,64 @@ REGISTER_OP("ResourceSparseUpdate")
     .Attr("Tvalues: {float, double}")
     .WITH_STEP_INPUTS();
 
-// ResourceEmbeddingBagGrad and then ResourceSparseUpdate in one pass, for N distinct tables.
-// `slots` holds the first table's, then the second's, and so on. No combiner is "max". An error
-// leaves its own table unchanged.
-REGISTER_OP("ResourceEmbeddingBagUpdate")
+// The same for N distinct tables, on the CPU. `slots` holds the first table's, then the second's,
+// and so on.
+REGISTER_OP("ResourceSparseUpdates")
     .Input("table: N * resource")
     .Input("slots: num_slots * resource")
     .Input("indices: N * Tindices")
-    .Input("row_splits: N * int64")
-    .Input("weights: N * Tweights")
-    .Input("grad: N * T")
+    .Input("values: N * T")
     .Attr("N: int >= 1")
     .Attr("T: {float, double}")
     .Attr("num_slots: int >= 0")
     .Attr("Tindices: {int32, int64}")
-    .Attr("Tweights: {float, double}")
-    .Attr("combiner: list(string)")
-    .Attr("ragged: list(bool)")
-    .Attr("weighted: list(bool)")
-    .Attr("padded: list(bool)")
-    .Attr("padding_index: list(int)")
-    .Attr("skip_out_of_range: list(bool)")
+    .WITH_STEP_INPUTS();
+
+// N lookups with their upstream gradients, as in EmbeddingBagGrad. No combiner is "max".
+#define WITH_USES(ids_type)              \
+  Input("indices: N * " ids_type)        \
+      .Input("row_splits: N * int64")    \
+      .Input("weights: N * Tweights")    \
+      .Input("grad: N * T")              \
+      .Attr("N: int >= 1")               \
+      .Attr("T: {float, double}")        \
+      .Attr("Tweights: {float, double}") \
+      .Attr("combiner: list(string)")    \
+      .Attr("ragged: list(bool)")        \
+      .Attr("weighted: list(bool)")      \
+      .Attr("padded: list(bool)")        \
+      .Attr("padding_index: list(int)")  \
+      .Attr("skip_out_of_range: list(bool)")
+
+// ResourceEmbeddingBagGrad and then ResourceSparseUpdates in one pass. An error leaves its own
+// table unchanged.
+REGISTER_OP("ResourceEmbeddingBagUpdate")
+    .Input("table: N * resource")
+    .Input("slots: num_slots * resource")
+    .Attr("num_slots: int >= 0")
+    .Attr("Tindices: {int32, int64}")
+    .WITH_USES("Tindices")
+    .WITH_STEP_INPUTS();
+
+// The same for tables that lookups share, on the CPU. `uses` says how many of them, in turn, each
+// table has.
+REGISTER_OP("ResourceSharedBagUpdate")
+    .Input("table: num_tables * resource")
+    .Input("slots: num_slots * resource")
+    .Attr("num_tables: int >= 1")
+    .Attr("num_slots: int >= 0")
+    .Attr("uses: list(int)")
+    .Attr("Tindices: {int32, int64}")
+    .WITH_USES("Tindices")
+    .WITH_STEP_INPUTS();
+
+// The same for dynamic tables, each of which takes a step as in DynamicTableUpdate.
+REGISTER_OP("DynamicEmbeddingBagUpdate")
+    .Input("table: num_tables * resource")
+    .Input("initial_slots: double")
+    .Attr("num_tables: int >= 1")
+    .Attr("uses: list(int)")
+    .WITH_USES("int64")
     .WITH_STEP_INPUTS();
 
 // One step of a dynamic table: admits new keys, updates their rows and the others, and evicts. The

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 
+#include "kernels/core/pooling.h"
 #include "kernels/core/views.h"
 
 namespace tf_embeddingbag {
@@ -15,6 +16,14 @@ template <typename T>
 struct Upstream {
   Matrix<const T> gradient;
   Matrix<const int32_t> argmax;  // Only under `max`.
+};
+
+// A lookup as the update of its table sees it. It has neither `max` nor max_norm.
+template <typename V>
+struct Use {
+  Bags<V> bags;
+  Pooling pooling;
+  Matrix<const V> upstream;
 };
 
 template <typename T>

@@ -3,17 +3,24 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <tuple>
 #include <variant>
 #include <vector>
 
+#include "kernels/core/gradients.h"
+#include "kernels/core/lookup.h"
+#include "kernels/core/pooling.h"
 #include "kernels/core/rules.h"
 #include "kernels/core/update.h"
+#include "kernels/cpu/lookup/backward.h"
 #include "kernels/cpu/runtime/memory.h"
 #include "kernels/cpu/runtime/threads.h"
 #include "kernels/cpu/runtime/types.h"
+#include "kernels/cpu/update/joined_bags.h"
 #include "kernels/cpu/update/sparse_update.h"
 #include "kernels/table/rows.h"
 #include "kernels/table/table.h"
+#include "kernels/table/unique_keys.h"
 
 namespace tf_embeddingbag::dynamic {
 namespace {
@@ -29,11 +36,10 @@ std::vector<SlotType> SlotsOf(const Rule& /*rule*/, int64_t width, const double*
   return slots;
 }
 
-}  // namespace
-
-template <typename T>
-void Training<T>::Step(Table& table, Update<T> update, const double* initial_slots, Keys keys,
-                       Matrix<const Accumulator<T>> gradient, const cpu::Threads& threads) {
+// `apply` is a function of cpu::SparseUpdate.
+template <typename T, typename Apply>
+void RunStep(Table& table, Update<T> update, const double* initial_slots, Keys keys,
+             Matrix<const Accumulator<T>> gradient, Apply apply, const cpu::Threads& threads) {
   if (std::visit([](const auto& rule) { return IsIdle(rule); }, update.rule)) return;
   const int64_t width = table.options().type.width;
   const std::vector<SlotType> slots = std::visit(
@@ -46,9 +52,57 @@ void Training<T>::Step(Table& table, Update<T> update, const double* initial_slo
   for (size_t i = 0; i < slots.size(); ++i) {
     update.slots[i] = static_cast<Accumulator<T>*>(table.SlotData(slots[i]));
   }
-  cpu::SparseUpdate<T>::Run(update, {Ids(rows.data()), gradient}, threads);
+  apply(update, {Ids(rows.data()), gradient}, threads);
   table.EndStep();
 }
+
+template <typename V>
+void TrainFromOne(Table& table, const Update<V>& update, const double* initial_slots,
+                  const Use<V>& use, const cpu::Threads& threads) {
+  const Keys all{static_cast<const int64_t*>(use.bags.ids.Address(0)), use.bags.splits.positions()};
+  const UniqueKeys unique(all, KeyFilter(use.pooling), threads);
+  const int64_t count = unique.CountIn(PartRange());
+  const cpu::Buffer<int64_t> keys(count);
+  const cpu::Buffer<int32_t> numbers(all.size);
+  unique.Write(keys.data(), cpu::Buffer<int64_t>(count).data(), numbers.data(), threads);
+
+  // The dense gradient of a lookup in the distinct rows, which it does not read.
+  const int64_t width = use.upstream.width;
+  const cpu::Buffer<V> sums(count * width);
+  const Lookup<V> lookup{{nullptr, count, width},
+                         {use.bags.splits, Ids(numbers.data()), use.bags.weights},
+                         {use.pooling.combiner, /*padded=*/true, /*padding_index=*/-1}};
+  const Gradients<V> gradients{
+      /*dense=*/true, [&](int64_t rows) { return TableGradient<V>{{sums.data(), rows, width}}; }};
+  std::ignore = cpu::Backward<V>::Run(lookup, {use.upstream, {}}, gradients, threads);
+
+  // The keys that are not admitted share the spare row.
+  const auto apply = table.options().admit_after > 1 ? cpu::SparseUpdate<V>::Run
+                                                     : cpu::SparseUpdate<V>::RunDistinct;
+  RunStep(table, update, initial_slots, {keys.data(), count}, {sums.data(), count, width}, apply,
+          threads);
+}
+
+}  // namespace
+
+template <typename T>
+void Training<T>::Step(Table& table, Update<T> update, const double* initial_slots, Keys keys,
+                       Matrix<const Accumulator<T>> gradient, const cpu::Threads& threads) {
+  RunStep(table, update, initial_slots, keys, gradient, cpu::SparseUpdate<T>::Run, threads);
+}
+
+template <typename V>
+void TrainFromBags(Table& table, const Update<V>& update, const double* initial_slots,
+                   const std::vector<Use<V>>& uses, const cpu::Threads& threads) {
+  if (uses.size() == 1) return TrainFromOne(table, update, initial_slots, uses[0], threads);
+  const cpu::JoinedBags<V> joined(uses, [](const Pooling& own) { return KeyFilter(own); }, threads);
+  TrainFromOne(table, update, initial_slots, joined.use(), threads);
+}
+
+template void TrainFromBags(Table&, const Update<float>&, const double*,
+                            const std::vector<Use<float>>&, const cpu::Threads&);
+template void TrainFromBags(Table&, const Update<double>&, const double*,
+                            const std::vector<Use<double>>&, const cpu::Threads&);
 
 using cpu::BFloat16;
 using cpu::Float16;

@@ -29,10 +29,7 @@ def planned(look_up, change=lambda gradient: gradient, decays=(0.0, 0.0, 0.0)):
 
     tf.function(trace, autograph=False).get_concrete_function()
     numbers = {id(table): i for i, table in enumerate(tables)}
-    return [
-        (type(op).__name__, [numbers[id(u.table)] for u in getattr(op, "updates", None) or op])
-        for op in found
-    ], found
+    return [(type(op).__name__, [numbers[id(u.table)] for u in op.updates]) for op in found], found
 
 
 def together(**options):
@@ -43,9 +40,9 @@ def test_the_tables_of_one_lookup_share_one_op():
     assert planned(together(combiner=["sum", "mean", "sqrtn"]))[0] == [("FusedUpdate", [0, 1, 2])]
 
 
-def test_those_of_separate_lookups_are_fused_apart():
+def test_so_do_those_of_separate_lookups():
     ops, _ = planned(lambda tables: [eb.embedding_bag(IDS, table) for table in tables])
-    assert ops == [("FusedUpdate", [i]) for i in range(3)]
+    assert ops == [("FusedUpdate", [0, 1, 2])]
 
 
 def test_an_op_has_one_weight_decay():
@@ -70,12 +67,23 @@ def test_a_gradient_that_needs_more_than_the_bags_is_stored(options):
     ids=["scaled", "moved", "read"],
 )
 def test_so_is_one_that_is_changed_or_read(change):
-    assert planned(together(), change)[0] == [("SparseUpdate", [i]) for i in range(3)]
+    assert planned(together(), change)[0] == [("SparseUpdate", [0, 1, 2])]
 
 
-def test_the_sum_of_two_lookups_is_left_to_the_update():
-    _, ops = planned(lambda tables: [*together()(tables), eb.embedding_bag(IDS, tables[0])])
-    assert ops[0].update.gradient.values.op.type == "ConcatV2"
+def and_again(**options):
+    return lambda tables: [*together()(tables), eb.embedding_bag(IDS, tables[0], **options)]
+
+
+@pytest.mark.picks_devices
+def test_a_table_of_two_lookups_is_fused_with_both():
+    with tf.device("CPU:0"):
+        _, (op,) = planned(and_again())
+    assert list(map(len, op.uses)) == [2, 1, 1]
+
+
+def test_a_sum_that_cannot_be_fused_is_left_to_the_update():
+    _, ops = planned(and_again(combiner="max"))
+    assert ops[0].updates[0].gradient.values.op.type == "ConcatV2"
 
 
 class Overriding(eb.optimizers.SGD):

@@ -33,9 +33,10 @@ def seeds_that_add_a_case(candidates):
             yield seed
 
 
+@pytest.mark.parametrize("way", ["xla", "portable xla"])
 @pytest.mark.parametrize("seed", list(seeds_that_add_a_case(range(2000, 2060))))
-def test_random_lookups_under_xla(seed):
-    Problem.random(seed).check("xla")
+def test_random_lookups_under_xla(seed, way):
+    Problem.random(seed).check(way)
 
 
 def op_types(function, *arguments):
@@ -82,7 +83,7 @@ def test_padding_names_no_other_row_in_the_gradient():
 @pytest.mark.parametrize("ragged", [False, True])
 def test_under_xla_a_bad_id_spoils_its_bag_alone(ragged):
     ids = (tf.ragged.constant if ragged else tf.constant)([[0, 4], [0, 1], [-1, 1]])
-    output = on_path("xla", eb.embedding_bag)(ids, T)
+    output = on_path("portable xla", eb.embedding_bag)(ids, T)
     np.testing.assert_array_equal(output, [[np.nan] * 2, [4, 6], [np.nan] * 2])
 
 
@@ -96,9 +97,12 @@ def test_under_xla_a_bad_id_spoils_its_bag_alone(ragged):
     ],
 )
 def test_under_xla_malformed_bags_are_nan(ids, weights):
-    output = on_path("xla", eb.embedding_bag)(ids, T, weights)
+    output = on_path("portable xla", eb.embedding_bag)(ids, T, weights)
     assert output.shape == (2, 2)
     assert np.isnan(output).all()
+    if not tf.config.list_physical_devices("GPU"):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="splits|outside|coordinates"):
+            on_path("xla", eb.embedding_bag)(ids, T, weights)
 
 
 def test_a_function_traced_in_the_scope_compiles_later():

@@ -127,7 +127,9 @@ def race(workload, job, measure):
 
 def shrunk(workload):
     names = ("rows", "bags", "entries")
-    sizes = {n: np.floor_divide(own, 500).tolist() for n, own in vars(workload).items() if n in names}
+    sizes = {
+        n: np.floor_divide(own, 500).tolist() for n, own in vars(workload).items() if n in names
+    }
     return dataclasses.replace(workload, **sizes)
 
 

@@ -5,12 +5,13 @@ import ctypes
 import pytest
 import tensorflow as tf
 
-import tf_embeddingbag  # noqa: F401  It defines the ops.
 from tests.support.processes import ROOT
+from tf_embeddingbag._backends.compiled import shortcut
 
 LIBRARY = str(ROOT / "bazel-bin/tests/cuda/libsimulated_ops.so")
 
 tf.load_op_library(LIBRARY)
+shortcut.try_to_pool = lambda *_: None  # As where there is a GPU.
 
 
 @pytest.fixture(scope="module", autouse=True)

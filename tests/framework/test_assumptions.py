@@ -176,6 +176,8 @@ def test_replicas_and_shards_lead_to_the_whole_and_back(mirrored):
     with mirrored.scope():
         variable = tf.Variable([1.0])
     assert tf_variables.with_all_replicas(variable.values[1]) is variable
+    names = mirrored.run(lambda: tf_variables.own_mirror(variable).device).values
+    assert names == tuple(each.device for each in variable.values)
     assert mirrored.run(distribute.is_first_local_replica).values == (True, False)
     shards = [tf.Variable([[1.0]]), tf.Variable([[2.0]])]
     found = tf_variables.shards_of(tf_variables.ShardedVariable(shards))

@@ -118,7 +118,8 @@ def test_a_bad_route(route):
         eb.routed_matmul(*arguments)
     with pytest.raises(refused, match=rf"route is outside.*\[1\] \[{route}\] \[3\]"):
         on_path("portable", eb.routed_matmul)(*arguments)
-    assert_array_equal(on_path("xla", eb.routed_matmul)(*arguments), [[[5], [np.nan], [5]]])
+    spoiled = on_path("portable xla", eb.routed_matmul)(*arguments)
+    assert_array_equal(spoiled, [[[5], [np.nan], [5]]])
 
 
 MISFITS = [

@@ -157,9 +157,9 @@ def test_a_bad_coordinate(coordinate, axis):
 
 
 @pytest.mark.unsimulated
-def test_under_xla_a_bad_coordinate_gives_nan():
+def test_in_stock_ops_under_xla_a_bad_coordinate_gives_nan():
     x = eb.CooTensor([[0, 0], [2, 4]], [1.0, 2.0], [3, 4])
-    assert np.isnan(on_path("xla", eb.sparse_sum)(x))
+    assert np.isnan(on_path("portable xla", eb.sparse_sum)(x))
 
 
 @pytest.mark.parametrize(

@@ -163,10 +163,10 @@ def test_a_refused_update_writes_nothing(gradient, message, options, path):
 
 @pytest.mark.parametrize("options", [{}, {"clipvalue": 5.0}])
 @pytest.mark.unsimulated
-def test_xla_drops_bad_rows(options):
+def test_stock_ops_under_xla_drop_bad_rows(options):
     table, optimizer = tf.Variable(T), make("momentum", weight_decay=1.0, **options)
     optimizer.build([table])
-    apply = on_path("xla", optimizer.apply)
+    apply = on_path("portable xla", optimizer.apply)
     apply([slices([4, -1], np.full([2, 2], np.nan))])
     assert_array_equal(table, T)
     apply([slices([4, 1], [[np.nan, 1], [1, 4]])])

@@ -10,6 +10,7 @@ from tools.sources import FOLDERS, KERNELS
 LIBRARIES = {
     "absl/": "@tensorflow//:framework",
     "tensorflow/": "@tensorflow//:framework",
+    "xla/": "@tensorflow//:framework",
     "hwy/": "@highway",
     "ops/": "//ops:headers",
     "cub/": "@cuda//:headers",

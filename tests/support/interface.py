@@ -19,15 +19,19 @@ from tf_embeddingbag._framework.library import ops
 # Their definitions say so.
 INTERNAL_OPS = {
     "CooSumGrad",
+    "DynamicEmbeddingBagUpdate",
     "DynamicTableCommit",
     "DynamicTableCount",
     "DynamicTableEvict",
     "DynamicTableStage",
     "DynamicTableStamps",
     "DynamicTableUpdate",
+    "EagerEmbeddingBag",
     "MergeSlices",
     "ResourceEmbeddingBagUpdate",
+    "ResourceSharedBagUpdate",
     "ResourceSparseUpdate",
+    "ResourceSparseUpdates",
     "RoutedMatmulGrad",
 }
 # Members that only Keras or this package calls.

@@ -25,7 +25,9 @@ def seeds(*bounds):
 
 
 def on_path(path, function):
-    """Wraps a function so that it runs on the kernels, on stock ops, or under XLA."""
+    """Wraps a function so that it runs on the kernels, on stock ops, or under XLA with either."""
+    if path == "portable xla":  # As on a GPU.
+        return on_path("xla", on_path("portable", function))
     if path == "xla":
         return tf.function(function, jit_compile=True)
     return eb.portable()(function) if path == "portable" else function
@@ -149,7 +151,7 @@ class Problem:
     def check(self, path="native"):
         results = self.solve(path)
         assert results[0].dtype == results[1].dtype == self.table.dtype
-        if path != "xla":
+        if "xla" not in path:
             assert isinstance(results[1], tf.IndexedSlices) == self.variable
         if path == "native" and self.variable:
             assert np.all(np.diff(results[1].indices) > 0)

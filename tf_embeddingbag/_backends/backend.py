@@ -61,6 +61,10 @@ class Backend:
         rows = [self.pool(Request(own, Bags(each - held.start), skipping)) for own, held in pairs]
         return tf.add_n(rows), tf.where(ids < 0, ids, positions_in(ids))
 
+    def after_lookups(self, table: Matrix, gradient: tf.IndexedSlices) -> tf.IndexedSlices:
+        """For an update in stock ops, if the order in which ops are written does not hold here."""
+        return gradient
+
     def update(self, distinct: Sequence[Update]) -> None:
         """They are of one step of one optimizer, and no two have the same table."""
         for update in distinct:

@@ -9,20 +9,18 @@ import tensorflow as tf
 
 from tf_embeddingbag._backends.backend import Backend
 from tf_embeddingbag._backends.compiled.backend import Compiled
-from tf_embeddingbag._backends.xla import Xla
-from tf_embeddingbag._framework import tracing
+from tf_embeddingbag._backends.xla.backend import Xla, XlaOnCpu
+from tf_embeddingbag._framework import tracing, xla_calls
 from tf_embeddingbag._framework.library import has_cuda_kernels
-from tf_embeddingbag._framework.scoped import Scoped
 
-_PORTABLE, _XLA, _COMPILED = Backend(), Xla(), Compiled()
-_requested = Scoped(False)
+_PORTABLE, _XLA, _XLA_ON_CPU, _COMPILED = Backend(), Xla(), XlaOnCpu(), Compiled()
 
 
 def choose_backend(device: str) -> Backend:
     """For a table on this device, in the current scope."""
     if tracing.is_tracing_for_xla():
-        return _XLA
-    if _requested.get():
+        return _XLA_ON_CPU if xla_calls.is_possible() else _XLA
+    if portable_is_requested():
         return _PORTABLE
     # TensorFlow prefers a GPU for what has not been placed.
     device_type = _device_type(device) or ("GPU" if _sees_gpu() else "CPU")
@@ -37,16 +35,15 @@ def choose_backend(device: str) -> Backend:
 def portable() -> Iterator[None]:
     """Within this scope and thread, lookups and updates use stock TensorFlow ops only.
 
-    `tf.function(jit_compile=True)` does this by itself. Use it for a graph that XLA will compile
-    later, or that must load without this package. A `tf.function` that was traced earlier keeps
-    the ops that it has.
+    Use it for a graph that XLA will compile later, or that must load without this package. A
+    `tf.function` that was traced earlier keeps the ops that it has.
     """
-    with _requested.set_to(True):
+    with xla_calls.wants_stock_ops.set_to(True):
         yield
 
 
 def portable_is_requested() -> bool:
-    return _requested.get()
+    return xla_calls.wants_stock_ops.get()
 
 
 class PrefersKernels:

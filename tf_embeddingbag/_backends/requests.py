@@ -1,6 +1,7 @@
 """What a backend is asked to do."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
 
 import tensorflow as tf
 
@@ -8,6 +9,16 @@ from tf_embeddingbag._backends.row_layout import RowLayout
 from tf_embeddingbag._inputs.bags import Bags
 from tf_embeddingbag._inputs.pooling import Pooling
 from tf_embeddingbag._inputs.tensors import Matrix
+
+_Item = TypeVar("_Item")
+
+
+def grouped(items: Iterable[_Item], key: Callable[[_Item], Any]) -> list[list[_Item]]:
+    """Those with one key can share an op. The order is kept."""
+    groups: dict[Any, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
 
 
 class Request(NamedTuple):
@@ -35,6 +46,11 @@ class Step(NamedTuple):
     def op_arguments(self) -> dict[str, Any]:
         """Those that all the update ops take."""
         return {name: own for name, own in self._asdict().items() if not name.endswith("slots")}
+
+    def kind(self) -> Any:
+        """In one step only the decay can differ between tables. An unknown one stands alone."""
+        decay = tf.get_static_value(self.weight_decay)
+        return object() if decay is None else float(decay)
 
 
 class Update(NamedTuple):

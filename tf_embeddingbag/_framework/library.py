@@ -46,6 +46,7 @@ def _load() -> tuple[Any, ctypes.CDLL]:
     c_api = ctypes.CDLL(str(_LIBRARY))
     c_api.EbAvailableSimdTargets.restype = ctypes.c_char_p
     c_api.EbSimdTarget.restype = ctypes.c_char_p
+    c_api.EbXlaCanCall.restype = ctypes.c_bool
     return module, c_api
 
 
@@ -66,6 +67,11 @@ if _chosen_target := os.environ.get("TF_EMBEDDINGBAG_SIMD"):
 
 def has_cuda_kernels() -> bool:
     return bool(_record["cuda"])
+
+
+def has_xla_handlers() -> bool:
+    """False where TensorFlow does not export XLA's foreign function interface."""
+    return bool(_c_api.EbXlaCanCall())
 
 
 def on_host() -> contextlib.AbstractContextManager[None]:

@@ -53,6 +53,12 @@ def with_all_replicas(variable: Any) -> Any:
     return variable
 
 
+def own_mirror(variable: Any) -> Any:
+    """In a replica, the reverse of `with_all_replicas`. Writing it involves no other replica."""
+    is_mirrored = isinstance(variable, tf.distribute.DistributedValues)
+    return variable._get() if is_mirrored and tf.distribute.get_replica_context() else variable
+
+
 def was_loaded(variable: Any) -> bool:
     """By `tf.saved_model.load`."""
     return type(variable) is resource_variable_ops.UninitializedVariable

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from tf_embeddingbag._backends import marks
 from tf_embeddingbag._backends.choice import choose_backend
+from tf_embeddingbag._backends.compiled import shortcut
 from tf_embeddingbag._backends.requests import Request
 from tf_embeddingbag._inputs.bags import Bags
 from tf_embeddingbag._inputs.checks import Check, asserting
@@ -51,8 +52,12 @@ def embedding_bag(
         `[..., width]` in the type of `params`; ragged if an outer axis of `indices` is.
 
     Raises:
-        tf.errors.InvalidArgumentError: An id is outside the table. Under XLA its bag is NaN.
+        tf.errors.InvalidArgumentError: An id is outside the table.
     """
+    if max_norm is None and out_of_range == "error":
+        pooled = shortcut.try_to_pool(indices, params, weights, combiner, padding_index)
+        if pooled is not None:
+            return pooled
     with tf.name_scope(name or "embedding_bag"):
         options = {
             "padding_index": padding_index,

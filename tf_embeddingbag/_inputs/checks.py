@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tf_embeddingbag._framework import tracing
+from tf_embeddingbag._framework import tracing, xla_calls
 
 _NO_SCOPE = contextlib.nullcontext()
 
@@ -19,7 +19,7 @@ class Check(NamedTuple):
 
 
 def asserting(checks: Sequence[Check]) -> contextlib.AbstractContextManager[Any]:
-    """Makes the ops in its scope wait for the checks. XLA cannot raise, and gets none."""
+    """Makes the ops in its scope wait for the checks. XLA would drop them: see `gated`."""
     if not checks or tracing.is_tracing_for_xla():
         return _NO_SCOPE
     assertions = [
@@ -28,6 +28,23 @@ def asserting(checks: Sequence[Check]) -> contextlib.AbstractContextManager[Any]
     ]
     scope: contextlib.AbstractContextManager[Any] = tf.control_dependencies(assertions)
     return scope
+
+
+def gated(tensor: tf.Tensor, checks: Sequence[Check]) -> tf.Tensor:
+    """Under XLA on a CPU, a failed check raises before anything reads the result."""
+    if not checks or not xla_calls.is_possible():
+        return tensor
+    for check in checks:
+        tensor = tf.where(_require(check)[0] > 0, tensor, tf.zeros([], tensor.dtype))
+    return tensor
+
+
+def _require(check: Check) -> tf.Tensor:
+    parts = [own for own in check.message if not tf.is_tensor(own) or own.shape.is_fully_defined()]
+    numbers = [tf.cast(part, tf.int64) for part in parts if tf.is_tensor(part)]
+    words = ["" if tf.is_tensor(part) else part for part in parts]
+    flag = tf.reshape(tf.cast(check.holds, tf.int32), [1])
+    return xla_calls.call("require", [flag, *numbers], [words], [0])[0]
 
 
 def are_equal(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_embeddingbag._framework.scoped import Scoped
-from tf_embeddingbag._inputs.checks import Check, asserting
+from tf_embeddingbag._inputs.checks import Check, asserting, gated
 from tf_embeddingbag._inputs.tensors import AnyTensor, as_any_tensor, cast, map_values
 
 _SIGNIFICANT_BITS = {tf.bfloat16: 8, tf.float16: 11, tf.float32: 24, tf.float64: 53}
@@ -62,8 +62,8 @@ def cast_exactly(ids: AnyTensor, dtype: tf.DType) -> AnyTensor:
                 f"Ids in {values.dtype.name} must be whole numbers below 2^{digits}, from where "
                 "on it merges them. Keep them as integers from their source."
             )
-        with asserting([Check(tf.reduce_all(is_exact), [message])]):
-            return tf.identity(integers)
+        with asserting(checks := [Check(tf.reduce_all(is_exact), [message])]):
+            return tf.identity(gated(integers, checks))
 
     return map_values(convert, ids)
 

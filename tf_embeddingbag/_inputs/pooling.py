@@ -48,6 +48,11 @@ class Pooling:
             choice("out_of_range", out_of_range, ("error", "skip")),
         )
 
+    @property
+    def is_linear(self) -> bool:
+        """In the table, whose gradient then does not depend on its rows."""
+        return self.combiner != "max" and self.max_norm is None
+
     def classify(self, ids: tf.Tensor, rows: Any) -> tuple[tf.Tensor, tf.Tensor, tuple[Check, ...]]:
         """Returns which ids name a row, which are errors, and a check that none is."""
         kept = (ids >= 0) & (ids < rows)

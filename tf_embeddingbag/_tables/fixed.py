@@ -1,19 +1,22 @@
 """Tables that are one matrix."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tf_embeddingbag._backends import marks
+from tf_embeddingbag._backends.backend import Backend
 from tf_embeddingbag._backends.choice import choose_backend
 from tf_embeddingbag._backends.requests import Request, Step, Update
 from tf_embeddingbag._backends.row_layout import RowLayout
 from tf_embeddingbag._framework import tracing
+from tf_embeddingbag._framework.slices import has_distinct_rows
 from tf_embeddingbag._inputs.bags import Bags
 from tf_embeddingbag._inputs.ids import as_ids
 from tf_embeddingbag._inputs.pooling import Pooling
 from tf_embeddingbag._inputs.tensors import Matrix, accumulator_dtype, as_floats, shape_of
-from tf_embeddingbag._tables.table import Table
+from tf_embeddingbag._tables.table import Table, Training
 
 
 class FixedTable(Table):
@@ -25,19 +28,29 @@ class FixedTable(Table):
         self.rows, self.params, self.dtype = rows, params, rows.dtype
         self.backend = choose_backend(rows.device)
 
-    def as_request(self, bags: Bags, pooling: Pooling, label: str = "") -> Request:
+    def _request(self, bags: Bags, pooling: Pooling, label: str = "") -> Request:
         return Request(self.rows, bags, pooling, label, self.layout)
 
     def pool(self, bags: Bags, pooling: Pooling) -> tf.Tensor:
-        return self.backend.pool(self.as_request(bags, pooling))
+        return self.backend.pool(self._request(bags, pooling))
 
-    def as_update(self, step: Step, gradient: tf.IndexedSlices) -> Update:
-        return Update(self.rows, step, self._conform(gradient))
+    @classmethod
+    def pool_all(cls, lookups: dict[str, Any]) -> dict[str, tf.Tensor]:
+        requests = [own.table._request(*own[1:], label) for label, own in lookups.items()]
+        backend: Backend = next(iter(lookups.values())).table.backend
+        return backend.pool_all(requests)
 
     def update(self, step: Step, gradient: tf.IndexedSlices) -> None:
-        self.backend.update([self.as_update(step, gradient)])
+        self.update_all([Training(self, step, gradient)])
+
+    @classmethod
+    def update_all(cls, steps: Sequence[Training]) -> None:
+        updates = [Update(table.rows, step, table._conform(own)) for table, step, own in steps]
+        steps[0].table.backend.update(updates)
 
     def merge(self, gradient: tf.IndexedSlices) -> tf.IndexedSlices:
+        if has_distinct_rows(gradient):
+            return self._conform(gradient)
         return self.backend.merge(self._conform(gradient), shape_of(self.rows)[0])
 
     def receive(self, gradient: tf.IndexedSlices) -> tf.IndexedSlices:

@@ -31,7 +31,8 @@ def table_of(params: Any, as_in_tf_nn: bool = False) -> Table:
 def table_to_train(weight: Any) -> Table:
     if isinstance(owner := carrier_or_same(weight), TableOwner):
         return owner._table()
-    return FixedTable(as_table(weight, "A variable with a sparse gradient"))
+    rows = as_table(weight, "A variable with a sparse gradient")
+    return FixedTable(tf_variables.own_mirror(rows))
 
 
 def _for_reading(params: Any) -> Matrix:

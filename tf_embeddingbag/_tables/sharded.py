@@ -7,7 +7,7 @@ import tensorflow as tf
 from tf_embeddingbag._backends.choice import choose_backend
 from tf_embeddingbag._backends.partition import Partition
 from tf_embeddingbag._inputs.bags import Bags, renumbered
-from tf_embeddingbag._inputs.checks import asserting
+from tf_embeddingbag._inputs.checks import asserting, gated
 from tf_embeddingbag._inputs.pooling import Pooling
 from tf_embeddingbag._inputs.tensors import Matrix
 from tf_embeddingbag._tables.fixed import FixedTable
@@ -30,6 +30,6 @@ class ShardedTable(Table):
         ids = tf.cast(bags.ids, tf.int64)
         kept, bad, checks = pooling.classify(ids, tf.constant(sum(self.partition.sizes), tf.int64))
         with asserting(checks):  # Padding becomes -1. Where nothing can raise, a bad id stays bad.
-            ids = tf.where(kept, ids, -1 - tf.cast(bad, tf.int64))
+            ids = gated(tf.where(kept, ids, -1 - tf.cast(bad, tf.int64)), checks)
         rows, numbers = self.backend.gather(self.shards, ids)
         return FixedTable(rows).pool(*renumbered(bags, pooling, numbers))

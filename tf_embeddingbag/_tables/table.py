@@ -1,13 +1,12 @@
 """The one interface to every kind of table."""
 
-import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tf_embeddingbag._backends.backend import Backend
-from tf_embeddingbag._backends.requests import Request, Step, Update
+from tf_embeddingbag._backends.requests import Step, grouped
 from tf_embeddingbag._framework.scoped import Scoped
 from tf_embeddingbag._inputs.arguments import blaming
 from tf_embeddingbag._inputs.bags import Bags, to_bags
@@ -53,13 +52,21 @@ class Table:
         """An optimizer's first look at a gradient."""
         return gradient
 
-    # A table that its backend can serve beside others, in one op, says how.
+    # A kind that can serve several tables in one op says how. They have one backend.
 
-    def as_request(self, bags: Bags, pooling: Pooling, label: str = "") -> Request | None:
-        return None
+    @classmethod
+    def pool_all(cls, lookups: dict[str, "Lookup"]) -> dict[str, tf.Tensor]:
+        """The keys are what errors call the lookups."""
+        pooled = {}
+        for label, (table, bags, pooling) in lookups.items():
+            with blaming(label):
+                pooled[label] = table.pool(bags, pooling)
+        return pooled
 
-    def as_update(self, step: Step, gradient: tf.IndexedSlices) -> Update | None:
-        return None
+    @classmethod
+    def update_all(cls, steps: Sequence["Training"]) -> None:
+        for table, step, gradient in steps:
+            table.update(step, gradient)
 
 
 class TableOwner:
@@ -81,27 +88,25 @@ class Lookup(NamedTuple):
         return self.bags.restore(autocast_like(pooled, self.table.params))
 
 
+class Training(NamedTuple):
+    table: Any  # Of the kind that is asked to update it.
+    step: Step
+    gradient: tf.IndexedSlices
+
+
 def pool_together(lookups: dict[str, Lookup]) -> dict[str, AnyTensor]:
     """In as few ops as can be. The keys are what errors call the lookups."""
-    pooled, requests = {}, collections.defaultdict(list)
-    for label, (table, bags, pooling) in lookups.items():
-        if request := table.as_request(bags, pooling, label):
-            requests[table.backend].append(request)
-        else:
-            with blaming(label):
-                pooled[label] = table.pool(bags, pooling)
-    for backend, own in requests.items():
-        pooled |= backend.pool_all(own)
+    pooled = {}
+    for items in grouped(lookups.items(), lambda item: _kind(item[1].table)):
+        pooled |= items[0][1].table.pool_all(dict(items))
     return {label: lookup.result(pooled[label]) for label, lookup in lookups.items()}
 
 
-def update_together(steps: Iterable[tuple[Table, Step, tf.IndexedSlices]]) -> None:
+def update_together(steps: Iterable[Training]) -> None:
     """Likewise, for distinct tables."""
-    updates = collections.defaultdict(list)
-    for table, step, gradient in steps:
-        if update := table.as_update(step, gradient):
-            updates[table.backend].append(update)
-        else:
-            table.update(step, gradient)
-    for backend, own in updates.items():
-        backend.update(own)
+    for own in grouped(steps, lambda training: _kind(training.table)):
+        own[0].table.update_all(own)
+
+
+def _kind(table: Table) -> tuple[type, Backend]:
+    return type(table), table.backend

@@ -42,14 +42,17 @@ def _rows(call: Call) -> dict[str, Any]:
 @gradient_of("DynamicEmbeddingBag")
 def _bags(call: Call) -> dict[str, Any]:
     """The gradient of an `EmbeddingBag` on a matrix of the distinct rows."""
+    if call.is_unused():
+        return {}
     handle, indices, row_splits, weights, max_norm, anchor = call.inputs
     wants_table, wants_weights = call.wants("anchor"), call["weighted"] and call.wants("weights")
     keys = Partition.of_keys(1).split(tf.cast(indices, tf.int64), call.padding())
     # A second derivative finds the winners of "max" anew.
     if wants_weights or call.clips() or call["combiner"] == b"max":
-        rows = ops.dynamic_table_lookup(handle, keys.distinct, anchor, []).values
+        rows = reader = ops.dynamic_table_lookup(handle, keys.distinct, anchor, []).values
     else:  # Only their number matters.
-        rows = tf.raw_ops.Empty(shape=[tf.size(keys.distinct), anchor.shape[1]], dtype=anchor.dtype)
+        rows = tf.zeros([tf.size(keys.distinct), anchor.shape[1]], anchor.dtype)
+        reader = call.outputs.output
     result = ops.embedding_bag_grad(
         *([rows], [keys.numbers], [row_splits], [weights], [max_norm]),
         grad=[tf.convert_to_tensor(call.upstream.output)],
@@ -68,4 +71,6 @@ def _bags(call: Call) -> dict[str, Any]:
     if wants_table:
         occurrences = keys.occurrences if call["counts_occurrences"] else None
         of_rows = _anchor_gradient(handle, keys.distinct, of_rows, occurrences)
+        if occurrences is None:  # Counting has grouped the keys already.
+            of_rows = call.noted(of_rows, reader)
     return {"anchor": of_rows, "weights": of_weights}

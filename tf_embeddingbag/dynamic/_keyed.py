@@ -1,14 +1,16 @@
 """A dynamic table as lookups and optimizers see it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tf_embeddingbag._backends.choice import choose_backend
 from tf_embeddingbag._backends.compiled import rereading
-from tf_embeddingbag._backends.compiled.calls import lookup_arguments
+from tf_embeddingbag._backends.compiled.calls import lookup_arguments, run_fused
 from tf_embeddingbag._backends.partition import Partition, Split
-from tf_embeddingbag._backends.requests import Request, Step
+from tf_embeddingbag._backends.requests import Request, Step, grouped
+from tf_embeddingbag._backends.uses import uses_of, uses_to_fuse
 from tf_embeddingbag._framework import autodiff, tracing
 from tf_embeddingbag._framework.library import ops
 from tf_embeddingbag._framework.slices import is_sparse
@@ -32,7 +34,7 @@ from tf_embeddingbag._inputs.tensors import (
     as_weights,
     map_values,
 )
-from tf_embeddingbag._tables.table import Lookup, Table
+from tf_embeddingbag._tables.table import Lookup, Table, Training
 from tf_embeddingbag.dynamic import _frozen
 from tf_embeddingbag.dynamic._keys import as_keys
 from tf_embeddingbag.dynamic._storage import Storage
@@ -93,22 +95,35 @@ class KeyedTable(Table):
 
     def pool(self, bags: Bags, pooling: Pooling) -> tf.Tensor:
         storage, padding = self.storage, pooling.padding_index
-        # Forward mode takes no op with a table's handle and a tangent.
-        is_copied = rereading.needs_a_copy(bags, pooling) or autodiff.has_tangent(bags.weights)
+        if self._pools_in_place(bags, pooling):
+            return _in_one_op({"": Lookup(self, bags, pooling)})[0]
         if frozen := _frozen.copy_of(storage):
             rows, _ = frozen.gather(tf.reshape(bags.ids, [-1]))
             kept = tf.not_equal(bags.ids, padding or 0) | (padding is None)
             numbers = tf.where(kept, positions_in(bags.ids), tf.constant(-1, tf.int64))
-        elif is_copied or len(storage.shards) > 1:
+        else:
             anchor, split = self._read_anchor(), storage.partition.split(bags.ids, padding)
             (rows, _), numbers = self._gather_distinct(split, anchor), split.numbers
-        else:
-            arguments = lookup_arguments([Request(None, bags, pooling)])
-            arguments["anchor"] = [self._read_anchor()]
-            arguments["counts_occurrences"] = [storage.options.counts_occurrences]
-            with asserting(bags.checks):
-                return ops.dynamic_embedding_bag(storage.handles, **arguments).output[0]
         return self.backend.pool(Request(rows, *renumbered(bags, pooling, numbers)))
+
+    def _pools_in_place(self, bags: Bags, pooling: Pooling) -> bool:
+        # Forward mode takes no op with a table's handle and a tangent.
+        is_copied = rereading.needs_a_copy(bags, pooling) or autodiff.has_tangent(bags.weights)
+        return len(self.storage.shards) == 1 and not (is_copied or _frozen.copy_of(self.storage))
+
+    def _kind(self) -> tuple[tf.DType, str]:
+        """Tables of one shard can share an op if these agree."""
+        return self.dtype, self.storage.shards[0].device
+
+    @classmethod
+    def pool_all(cls, lookups: dict[str, Any]) -> dict[str, tf.Tensor]:
+        # Eagerly, a gradient could not tell which results of one op the loss leaves out.
+        is_apart = tf.executing_eagerly() and autodiff.is_recording()
+        items = [item for item in lookups.items() if item[1].table._pools_in_place(*item[1][1:])]
+        pooled: dict[str, tf.Tensor] = {}
+        for own in map(dict, grouped([] if is_apart else items, lambda i: i[1].table._kind())):
+            pooled |= zip(own, _in_one_op(own), strict=True)
+        return pooled | super().pool_all({k: v for k, v in lookups.items() if k not in pooled})
 
     def _read_anchor(self) -> tf.Tensor:
         if not self.backend.has_our_ops:
@@ -143,11 +158,35 @@ class KeyedTable(Table):
         return tf.IndexedSlices(values, tf.cast(gradient.indices, tf.int64), shape)
 
     def merge(self, gradient: tf.IndexedSlices) -> tf.IndexedSlices:
+        if len(uses_of(gradient)) == 1:
+            return gradient
         split = Partition.of_keys(1).split(gradient.indices)
         return tf.IndexedSlices(split.sums(gradient.values), split.distinct, gradient.dense_shape)
 
     def update(self, step: Step, gradient: tf.IndexedSlices) -> None:
-        gradient = self.receive(gradient)
+        self.update_all([Training(self, step, gradient)])
+
+    @classmethod
+    def update_all(cls, steps: Sequence[Training]) -> None:
+        fused = []
+        for table, step, given in steps:
+            gradient = table.receive(given)
+            if uses := uses_to_fuse(gradient, table.storage.handles[0]):
+                fused.append((table, step, uses))
+            else:
+                table._update_from_slices(step, gradient)
+        for group in grouped(fused, lambda own: (own[0]._kind(), own[1].kind())):
+            tables, (step, *_), shares = zip(*group, strict=True)
+            run_fused(
+                ops.dynamic_embedding_bag_update,
+                shares,
+                [table.storage.handles[0] for table in tables],
+                as_float64(step.initial_slots),
+                uses=list(map(len, shares)),
+                **step.op_arguments(),
+            )
+
+    def _update_from_slices(self, step: Step, gradient: tf.IndexedSlices) -> None:
         keys, values = [gradient.indices], [gradient.values]
         if len(self.storage.shards) > 1:
             split = self.storage.partition.split(gradient.indices)
@@ -156,6 +195,18 @@ class KeyedTable(Table):
         # Also a shard without keys takes the step, so that its own keys age.
         for share in zip(self.storage.handles, keys, values, strict=True):
             ops.dynamic_table_update(*share, initial, T=self.dtype, **step.op_arguments())
+
+
+def _in_one_op(lookups: dict[str, Any]) -> list[tf.Tensor]:
+    """Their tables are of one kind."""
+    tables = [lookup.table for lookup in lookups.values()]
+    requests = [Request(None, own.bags, own.pooling, label) for label, own in lookups.items()]
+    arguments = lookup_arguments(requests)
+    arguments["anchor"] = [table._read_anchor() for table in tables]
+    arguments["counts_occurrences"] = [table.storage.options.counts_occurrences for table in tables]
+    handles = [table.storage.handles[0] for table in tables]
+    with asserting([check for request in requests for check in request.bags.checks]):
+        return list(ops.dynamic_embedding_bag(handles, **arguments).output)
 
 
 def keyed_pooling(padding_index: Any = None, **options: Any) -> Pooling:

@@ -1,6 +1,7 @@
 """The DynamicEmbedding layer."""
 
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from tf_embeddingbag._inputs.ids import without_stand_ins
 from tf_embeddingbag._inputs.tensors import AnyTensor, as_any_tensor, as_weights
+from tf_embeddingbag._tables.table import Lookup
 from tf_embeddingbag.dynamic._keyed import keyed_pooling
 from tf_embeddingbag.dynamic._keys import check_key_dtype
 from tf_embeddingbag.dynamic._table import DynamicTable
@@ -118,16 +120,21 @@ class DynamicEmbedding(LookupLayer):
         mask: Any = None,
         indices_mask: Any = None,  # Keras's name for the mask when `weights` is a tensor too.
     ) -> AnyTensor:
+        lookup = self._lookup(indices, weights, pool, masks=[mask, indices_mask])
+        return tf.cast(lookup.run(), self.compute_dtype)
+
+    def _lookup(
+        self, indices: Any, weights: Any, pool: bool | None = None, masks: Sequence[Any] = ()
+    ) -> Lookup:
         keys = without_stand_ins(as_any_tensor(indices, tf.int64))
         check_rank(keys.shape, pool := self._pools(pool))
         with self._reading(self.table):
             table = self.table._table()
         weights = as_weights(weights, table.dtype)
-        keep = _ids.entries_that_count(keys, [], [mask, indices_mask])
+        keep = _ids.entries_that_count(keys, [], masks)
         if not pool:
             keys, weights, keep = map(_ids.as_single_bags, (keys, weights, keep))
-        lookup = table.lookup(keys, weights, keep, **self._options(pool, self.padding_index))
-        return tf.cast(lookup.run(), self.compute_dtype)
+        return table.lookup(keys, weights, keep, **self._options(pool, self.padding_index))
 
     def get_config(self) -> dict[str, Any]:
         return {

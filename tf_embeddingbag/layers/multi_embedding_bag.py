@@ -4,7 +4,7 @@ import functools
 import json
 import urllib.parse
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import keras
 import numpy as np
@@ -18,6 +18,7 @@ from tf_embeddingbag._tables.sharing import SharingLayer
 from tf_embeddingbag._tables.table import pool_together
 from tf_embeddingbag.layers import _quantization
 from tf_embeddingbag.layers._lookup_layer import LookupLayer
+from tf_embeddingbag.layers.dynamic_embedding import DynamicEmbedding
 from tf_embeddingbag.layers.embedding_bag import EmbeddingBag
 
 
@@ -133,9 +134,9 @@ class MultiEmbeddingBag(SharingLayer):
             table, label = self._table_of(feature), _label(feature)
             ids, factors = indices[feature], (weights or {}).get(feature)
             with blaming(label), self._reading(table):
-                if type(table) is EmbeddingBag and table.activity_regularizer is None:
+                if _is_plain(table):
                     lookups[label] = table._lookup(ids, factors, masks=[masks.get(feature)])
-                else:  # Its own call does more than a lookup in a matrix.
+                else:  # Its own call does more than a lookup.
                     pooled[label] = table(ids, factors, mask=masks.get(feature))
         pooled |= pool_together(lookups)
         outputs = {key: tf.cast(pooled[_label(key)], self.compute_dtype) for key in self.features}
@@ -238,6 +239,10 @@ class MultiEmbeddingBag(SharingLayer):
     def _from_own_config(cls, config: dict[str, Any]) -> "MultiEmbeddingBag":
         tables = {key: keras.saving.deserialize_keras_object(own) for key, own in config["tables"]}
         return cls(**{**config, "tables": tables, "features": dict(config["features"])})
+
+
+def _is_plain(table: LookupLayer) -> TypeGuard[EmbeddingBag | DynamicEmbedding]:
+    return type(table) in (EmbeddingBag, DynamicEmbedding) and table.activity_regularizer is None
 
 
 def _label(feature: str) -> str:

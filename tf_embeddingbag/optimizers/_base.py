@@ -12,10 +12,10 @@ from tf_embeddingbag._backends.requests import Step
 from tf_embeddingbag._framework import distribute, keras_optimizers
 from tf_embeddingbag._framework.library import on_host
 from tf_embeddingbag._framework.slices import is_sparse, widen, with_values
-from tf_embeddingbag._framework.tf_variables import carrier_or_same
+from tf_embeddingbag._framework.tf_variables import carrier_or_same, own_mirror
 from tf_embeddingbag._inputs.tensors import accumulator_dtype, as_float64, as_table, shape_of
 from tf_embeddingbag._tables.kinds import table_to_train
-from tf_embeddingbag._tables.table import Table, TableOwner, update_together
+from tf_embeddingbag._tables.table import Table, TableOwner, Training, update_together
 from tf_embeddingbag.optimizers import _slots
 from tf_embeddingbag.optimizers._costs import CostWarnings
 from tf_embeddingbag.optimizers._pairs import join_pairs
@@ -119,14 +119,13 @@ class SparseOptimizer(keras_optimizers.Optimizer):
 
     def _update_directly(self, pairs: list[Any], rate: Any) -> list[Any]:
         """Returns the pairs that Keras is to pass to `update_step`, once for each mirror."""
-        # A strategy runs each update in a scope of its own, a repeat must wait its turn, and a
-        # subclass may give each table its own rate, or read what it has just written.
+        # A repeat must wait its turn, and a subclass may give each table its own rate, or read what
+        # it has just written.
         is_distinct = len({id(variable) for _, variable in pairs}) == len(pairs)
-        is_local = not tf.distribute.has_strategy()
-        is_local &= self._strategy_of_weights() is tf.distribute.get_strategy()
+        is_local = self._strategy_of_weights() is tf.distribute.get_strategy()
+        is_local &= distribute.owns_its_variables()
         if is_distinct and is_local and not self._overrides("update_step"):
-            tables = [pair for pair in pairs if _is_for_a_table(*pair)]
-            update_together([(*self._table_and_step(v, rate), gradient) for gradient, v in tables])
+            self._update_tables([pair for pair in pairs if _is_for_a_table(*pair)], rate)
             return [pair for pair in pairs if not _is_for_a_table(*pair)]
         # The replicas in one process share such a table, and it is not on its weight's device.
         shared = [pair for pair in pairs if _stands_for_a_table(pair[1])]
@@ -134,6 +133,17 @@ class SparseOptimizer(keras_optimizers.Optimizer):
             if distribute.is_first_local_replica():
                 self.update_step(gradient, owner, rate)
         return [pair for pair in pairs if not _stands_for_a_table(pair[1])]
+
+    def _update_tables(self, pairs: list[Any], rate: Any) -> None:
+        """Each replica updates its own mirrors."""
+        if tf.distribute.get_strategy().num_replicas_in_sync > 1:
+            pairs = self._sum_over_replicas(pairs)
+        if not distribute.is_first_local_replica():
+            pairs = [pair for pair in pairs if not _stands_for_a_table(pair[1])]
+        if pairs:
+            gradients, variables = zip(*pairs, strict=True)
+            steps = zip(self._tables_and_steps(variables, rate), gradients, strict=True)
+            update_together(Training(*pair, gradient) for pair, gradient in steps)
 
     def _before_update_steps(self, strategy: Any, pairs: list[Any], rate: Any) -> None:
         """As in Keras, weights decay whatever a subclass's `update_step` does."""
@@ -177,22 +187,38 @@ class SparseOptimizer(keras_optimizers.Optimizer):
 
     def _table_and_step(self, variable: Any, rate: Any, rule: Any = None) -> tuple[Table, Step]:
         """With a `rule` of its own, it is a step for the weight decay."""
-        decays = rule is not None or self._decays_in_step(variable)
-        table, rule = table_to_train(variable), rule or self._rule()
+        return self._tables_and_steps([variable], rate, rule)[0]
+
+    def _tables_and_steps(
+        self, variables: Sequence[Any], rate: Any, rule: Any = None
+    ) -> list[tuple[Table, Step]]:
+        """They share their scalars, each of which costs an op."""
+        decays = [rule is not None or self._decays_in_step(variable) for variable in variables]
+        tables, rule = list(map(table_to_train, variables)), rule or self._rule()
         rate = tf.convert_to_tensor(rate, dtype_hint=tf.float64)
-        counts = self._needs_step_count or table.dtype != accumulator_dtype(table.dtype)
+        counts = self._needs_step_count or any(table.dtype.size < 4 for table in tables)
         with on_host():
-            return table, Step(
-                rule=rule.name,
-                slots=[self._slot(variable, name).value for name in rule.slots],
-                initial_slots=list(rule.initial_slots or [0.0] * len(rule.slots)),
-                settings=as_float64(list(rule.settings)),
-                learning_rate=rate if rate.dtype == tf.float32 else as_float64(rate),
-                weight_decay=as_float64(self.weight_decay if decays else 0.0),
-                earlier_steps=tf.cast(self.iterations if counts else 0, tf.int64),
+            shared = {
+                "rule": rule.name,
+                "initial_slots": list(rule.initial_slots or [0.0] * len(rule.slots)),
+                "settings": as_float64(list(rule.settings)),
+                "learning_rate": rate if rate.dtype == tf.float32 else as_float64(rate),
+                "earlier_steps": tf.cast(self.iterations if counts else 0, tf.int64),
+            }
+            amounts = {
+                own: as_float64(self.weight_decay if own else 0.0) for own in sorted(set(decays))
+            }
+        steps = [
+            Step(
+                slots=[own_mirror(self._slot(variable, name).value) for name in rule.slots],
+                weight_decay=amounts[own],
                 # XLA reads only 32 bits.
                 seed=(self.seed + 0x9E3779B1 * self._place_of(variable)) % 2**31,
+                **shared,
             )
+            for variable, own in zip(variables, decays, strict=True)
+        ]
+        return list(zip(tables, steps, strict=True))
 
     def _decays_in_step(self, variable: Any) -> bool:
         """Otherwise, `_before_update_steps` has seen to it."""

@@ -90,6 +90,7 @@ void DivideDots(const Lookup<T>& lookup, int64_t bag, double divisor, Accumulato
 template <typename T>
 bool Backward<T>::Run(const Lookup<T>& lookup, const Upstream<T>& upstream,
                       const Gradients<T>& gradients, const Threads& threads) {
+  if (!gradients.allocate_table && !gradients.weights) return true;
   const auto divisors = Divisors(lookup.bags, lookup.pooling, lookup.filter(), threads);
   const EntrySource<Accumulator<T>> entries{lookup.bags, lookup.filter(), divisors.data()};
   if (!SumAndDot(lookup, entries, upstream, gradients, threads)) return false;

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <fstream>
+#include <map>
 #include <mutex>
 #include <new>
 #include <string>
@@ -85,6 +86,28 @@ void AdviseHugePages(void* data, int64_t bytes) { Advise(data, bytes, kAdviseHug
 void MoveToHugePages(void* data, int64_t bytes) {
   Advise(data, bytes, kAdviseHuge);
   Advise(data, bytes, kCollapse);
+}
+
+void ConsiderHugePages(const void* table, int64_t bytes) {
+  // Another buffer may come to have the same address, perhaps at every step. So each move waits for
+  // this many times as many uses as the last.
+  constexpr int64_t kPatience = 4;
+  constexpr size_t kMaxRecords = 4096;
+  struct Record {
+    int64_t uses = 0;
+    int64_t due = kPatience;
+  };
+  static auto* const mutex = new std::mutex;
+  static auto* const records = new std::map<std::pair<const void*, int64_t>, Record>;
+  if (bytes < kMinHugeTableBytes) return;
+  {
+    const std::scoped_lock lock(*mutex);
+    if (records->size() > kMaxRecords) records->clear();
+    Record& record = (*records)[{table, bytes}];
+    if (++record.uses < record.due) return;
+    record.due *= kPatience;
+  }
+  MoveToHugePages(const_cast<void*>(table), bytes);
 }
 
 void* AllocateScratch(int64_t bytes) {

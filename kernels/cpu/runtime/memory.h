@@ -33,6 +33,13 @@ void AdviseHugePages(void* data, int64_t bytes);
 // contents stay. Does nothing before Linux 6.1, or where huge pages are turned off.
 void MoveToHugePages(void* data, int64_t bytes);
 
+// The TLB covers a smaller table on small pages.
+inline constexpr int64_t kMinHugeTableBytes = 16 << 20;
+
+// Call it at each use of a table that is known only by its address. One that keeps coming back is
+// moved to huge pages.
+void ConsiderHugePages(const void* table, int64_t bytes);
+
 // Memory that starts on a cache line. Throws std::bad_alloc.
 void* AllocateScratch(int64_t bytes);
 void ReleaseScratch(void* data);

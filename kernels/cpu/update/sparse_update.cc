@@ -67,10 +67,7 @@ void SparseUpdate<T>::Run(const Update<T>& update, const Slices<Accumulator<T>>&
   if (size == 0 || update.table.width == 0) return;
 
   if (IsMerged(gradient.ids, size)) {
-    threads.RunRanges(
-        size, RowsPerTask(gradient.values.RowBytes()), [&](int64_t begin, int64_t end) {
-          ApplyInOrder(update, gradient, begin, end, [](int64_t /*id*/) { return true; });
-        });
+    RunDistinct(update, gradient, threads);
   } else if (std::is_same_v<T, V> && std::holds_alternative<Sgd<V>>(update.rule) &&
              update.decay == 0) {
     ApplyDuplicatesOneByOne(update, gradient, threads);
@@ -81,6 +78,17 @@ void SparseUpdate<T>::Run(const Update<T>& update, const Slices<Accumulator<T>>&
       ApplyInOrder(update, merged, 0, sums.rows, [](int64_t /*id*/) { return true; });
     });
   }
+}
+
+template <typename T>
+void SparseUpdate<T>::RunDistinct(const Update<T>& update, const Slices<Accumulator<T>>& gradient,
+                                  const Threads& threads) {
+  if (update.table.width == 0) return;
+  threads.RunRanges(gradient.values.rows, RowsPerTask(gradient.values.RowBytes()),
+                    [&](int64_t begin, int64_t end) {
+                      ApplyInOrder(update, gradient, begin, end,
+                                   [](int64_t /*id*/) { return true; });
+                    });
 }
 
 EB_INSTANTIATE_FOR_ELEMENT_TYPES(SparseUpdate);

@@ -15,6 +15,10 @@ struct SparseUpdate {
   // on a 32-bit or 64-bit table applies them one by one, in order.
   static void Run(const Update<T>& update, const Slices<Accumulator<T>>& gradient,
                   const Threads& threads);
+
+  // The same where no id repeats, in whatever order they are.
+  static void RunDistinct(const Update<T>& update, const Slices<Accumulator<T>>& gradient,
+                          const Threads& threads);
 };
 
 }  // namespace tf_embeddingbag::cpu

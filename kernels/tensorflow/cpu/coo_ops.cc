@@ -42,8 +42,10 @@ class CooSumOp final : public CpuOp {
       cpu::WriteGroupCoordinates(coordinates, keys, groups, indices, threads);
     }
     TF_ASSIGN_OR_RETURN(auto* sums, inputs.AllocateSums(context, groups.count));
-    TF_ASSIGN_OR_RETURN(auto* group_of, AllocateOutput(context, Op::kGroupOf, {coordinates.rows}));
-    cpu::WriteGroupOfEntries(groups, DataOf<int32_t>(*group_of), threads);
+    const bool is_read = context->output_required(Op::kGroupOf);  // Only by a gradient.
+    TF_ASSIGN_OR_RETURN(auto* group_of,
+                        AllocateOutputIf(is_read, context, Op::kGroupOf, {coordinates.rows}));
+    if (is_read) cpu::WriteGroupOfEntries(groups, DataOf<int32_t>(*group_of), threads);
     return VisitElementType(sums->dtype(), [&](auto element) {
       using T = decltype(element);
       cpu::CooSum<T>::Forward(RowsOf<const T>(context->input(Op::kValues)), inputs.dense_axes,

@@ -4,8 +4,11 @@
 #include <functional>
 #include <new>
 #include <utility>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "kernels/cpu/runtime/balance.h"
 #include "kernels/cpu/runtime/pool.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/platform/denormal.h"
@@ -33,6 +36,15 @@ class IntraOpThreads final : public cpu::PoolThreads {
 };
 
 }  // namespace
+
+absl::Status RunJobs(const std::vector<double>& costs, const cpu::Threads& threads,
+                     absl::FunctionRef<absl::Status(int job, const cpu::Threads& threads)> run) {
+  std::vector<absl::Status> outcomes(costs.size());
+  cpu::RunBalanced(costs, threads,
+                   [&](int job, const cpu::Threads& share) { outcomes[job] = run(job, share); });
+  for (const absl::Status& outcome : outcomes) TF_RETURN_IF_ERROR(outcome);
+  return absl::OkStatus();
+}
 
 void CpuOp::Compute(tf::OpKernelContext* context) {
   // As the pool's threads do, or a result would depend on which thread took its task.

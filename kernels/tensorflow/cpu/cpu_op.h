@@ -3,6 +3,9 @@
 #ifndef KERNELS_TENSORFLOW_CPU_CPU_OP_H_
 #define KERNELS_TENSORFLOW_CPU_CPU_OP_H_
 
+#include <vector>
+
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "kernels/cpu/runtime/threads.h"
 #include "kernels/cpu/runtime/types.h"
@@ -21,6 +24,10 @@ class CpuOp : public tf::OpKernel {
  private:
   virtual absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const = 0;
 };
+
+// As cpu::RunBalanced. Returns the first job's error, whichever thread met one first.
+absl::Status RunJobs(const std::vector<double>& costs, const cpu::Threads& threads,
+                     absl::FunctionRef<absl::Status(int job, const cpu::Threads& threads)> run);
 
 template <typename Visit>
 absl::Status VisitElementType(tf::DataType dtype, const Visit& visit) {

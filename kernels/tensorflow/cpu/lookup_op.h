@@ -6,8 +6,6 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "kernels/cpu/runtime/balance.h"
-#include "kernels/cpu/runtime/memory.h"
 #include "kernels/tensorflow/cpu/cpu_op.h"
 #include "kernels/tensorflow/readers/lookup_inputs.h"
 #include "kernels/tensorflow/readers/lookup_reader.h"
@@ -18,19 +16,15 @@
 
 namespace tf_embeddingbag {
 
-// About the bytes that a lookup moves, for cpu::RunBalanced. Even a short row costs a cache line.
-inline double LookupCost(const LookupInputs& inputs, tf::DataType stored) {
-  const double rows = inputs.indices->NumElements() + inputs.bags;
-  return rows * (inputs.table_shape.width * tf::DataTypeSize(stored) + cpu::kCacheLineBytes);
-}
-
 class LookupOp : public CpuOp {
  public:
   explicit LookupOp(tf::OpKernelConstruction* context) : CpuOp(context), reader_(context) {}
 
  protected:
   tf::DataType dtype() const { return output_type(at::EmbeddingBag::kOutput); }
-  virtual double Cost(const LookupInputs& inputs) const { return LookupCost(inputs, StoredType()); }
+  virtual double Cost(const LookupInputs& inputs) const {
+    return inputs.Cost(tf::DataTypeSize(StoredType()));
+  }
 
  private:
   virtual tf::DataType StoredType() const { return dtype(); }
@@ -51,12 +45,9 @@ class LookupOp : public CpuOp {
       return inputs[call.table].CheckSplits();
     }));
 
-    std::vector<absl::Status> outcomes(count);
-    cpu::RunBalanced(costs, threads, [&](int table, const cpu::Threads& share) {
-      outcomes[table] = RunTable({context, table, count}, inputs[table], share);
+    return RunJobs(costs, threads, [&](int table, const cpu::Threads& share) {
+      return reader_.Blame(table, RunTable({context, table, count}, inputs[table], share));
     });
-    // The first table's error, whichever thread met one first.
-    return reader_.ForEachTable(context, [&](const Call& call) { return outcomes[call.table]; });
   }
 
   LookupReader reader_;

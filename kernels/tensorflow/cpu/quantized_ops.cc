@@ -27,7 +27,7 @@ class QuantizedBagOp final : public LookupOp {
     TF_ASSIGN_OR_RETURN(const auto output, quantized_.Allocate(call, inputs));
     const bool valid =
         cpu::QuantizedForward(inputs.As<int8_t>(), quantized_.layout(call), output, threads);
-    return valid ? absl::OkStatus() : inputs.BadIdError();
+    return valid ? absl::OkStatus() : inputs.CheckIds();
   }
 
   QuantizedReader quantized_;

@@ -1,4 +1,4 @@
-// ResourceSparseUpdate, ResourceEmbeddingBagUpdate and MergeSlices.
+// The updates of variables, from slices or straight from bags, and MergeSlices.
 
 #include <algorithm>
 #include <cstdint>
@@ -6,16 +6,17 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "kernels/core/update.h"
 #include "kernels/cpu/runtime/balance.h"
 #include "kernels/cpu/update/bag_update.h"
 #include "kernels/cpu/update/merge.h"
 #include "kernels/cpu/update/sparse_update.h"
 #include "kernels/tensorflow/cpu/cpu_op.h"
-#include "kernels/tensorflow/cpu/lookup_op.h"
 #include "kernels/tensorflow/readers/lookup_inputs.h"
 #include "kernels/tensorflow/readers/tables.h"
 #include "kernels/tensorflow/readers/update_reader.h"
+#include "kernels/tensorflow/readers/use_reader.h"
 #include "ops/positions.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/platform/statusor.h"
@@ -23,21 +24,41 @@
 namespace tf_embeddingbag {
 namespace {
 
+// Says in an error which table it is about.
+absl::Status Blame(const UpdateReader& reader, int table, const absl::Status& status) {
+  if (status.ok() || reader.tables() == 1) return status;
+  return {status.code(), absl::StrCat("Table ", table, ": ", status.message())};
+}
+
 class SparseUpdateOp final : public CpuOp {
  public:
   explicit SparseUpdateOp(tf::OpKernelConstruction* context) : CpuOp(context), reader_(context) {}
 
  private:
   absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const override {
-    return VisitElementType(reader_.dtype(), [&](auto element) -> absl::Status {
-      using T = decltype(element);
-      Tables variables;
-      TF_RETURN_IF_ERROR(reader_.Open(context, variables));
-      TF_ASSIGN_OR_RETURN(const auto step, reader_.ReadSparse<T>(context, variables));
-      TF_RETURN_IF_ERROR(CheckSliceIds(*step.indices, step.update.table.rows));
-      cpu::SparseUpdate<T>::Run(step.update, step.gradient, threads);
-      return absl::OkStatus();
+    return VisitElementType(
+        reader_.dtype(), [&](auto element) { return RunAs<decltype(element)>(context, threads); });
+  }
+
+  template <typename T>
+  absl::Status RunAs(tf::OpKernelContext* context, const cpu::Threads& threads) const {
+    Tables variables;
+    TF_RETURN_IF_ERROR(reader_.Open(context, variables));
+    std::vector<UpdateReader::Sparse<T>> steps;
+    std::vector<double> costs;
+    const auto read = [&](int table) -> absl::Status {
+      TF_ASSIGN_OR_RETURN(const auto step, reader_.ReadSparse<T>(context, variables, table));
+      steps.push_back(step);
+      costs.push_back(step.gradient.values.Bytes());
+      return CheckSliceIds(*step.indices, step.update.table.rows);
+    };
+    for (int table = 0; table < reader_.tables(); ++table) {
+      TF_RETURN_IF_ERROR(Blame(reader_, table, read(table)));
+    }
+    cpu::RunBalanced(costs, threads, [&](int table, const cpu::Threads& share) {
+      cpu::SparseUpdate<T>::Run(steps[table].update, steps[table].gradient, share);
     });
+    return absl::OkStatus();
   }
 
   UpdateReader reader_;
@@ -46,7 +67,7 @@ class SparseUpdateOp final : public CpuOp {
 class BagUpdateOp final : public CpuOp {
  public:
   explicit BagUpdateOp(tf::OpKernelConstruction* context)
-      : CpuOp(context), updates_(context), lookups_(context) {}
+      : CpuOp(context), updates_(context), uses_(context) {}
 
  private:
   absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const override {
@@ -58,26 +79,28 @@ class BagUpdateOp final : public CpuOp {
   absl::Status RunAs(tf::OpKernelContext* context, const cpu::Threads& threads) const {
     Tables variables;
     TF_RETURN_IF_ERROR(updates_.Open(context, variables));
-    std::vector<UpdateReader::Fused<V>> steps;
+    std::vector<Update<V>> updates;
+    std::vector<UsesOfTable<V>> uses(updates_.tables());
     std::vector<double> costs;
-    TF_RETURN_IF_ERROR(lookups_.ForEachTable(context, [&](const Call& call) -> absl::Status {
-      TF_ASSIGN_OR_RETURN(const auto step, updates_.ReadFused<V>(call, variables, lookups_));
-      steps.push_back(step);
-      costs.push_back(LookupCost(step.inputs, updates_.dtype()));
-      return step.inputs.CheckSplits();
-    }));
-
-    std::vector<absl::Status> outcomes(steps.size());
-    cpu::RunBalanced(costs, threads, [&](int table, const cpu::Threads& share) {
-      const auto& [inputs, update, upstream] = steps[table];
-      const bool valid = cpu::UpdateFromBags(update, inputs.template As<V>(), upstream, share);
-      outcomes[table] = valid ? absl::OkStatus() : inputs.BadIdError();
+    const auto read = [&](int table) -> absl::Status {
+      TF_ASSIGN_OR_RETURN(
+          uses[table], uses_.ReadUses<V>(context, updates_.variables(), table, variables[table]));
+      TF_ASSIGN_OR_RETURN(const auto update, updates_.ReadUpdate<V>(context, variables, table));
+      updates.push_back(update);
+      costs.push_back(uses[table].cost);
+      return uses[table].CheckSplits();
+    };
+    for (int table = 0; table < updates_.tables(); ++table) {
+      TF_RETURN_IF_ERROR(Blame(updates_, table, read(table)));
+    }
+    return RunJobs(costs, threads, [&](int table, const cpu::Threads& share) {
+      const bool valid = cpu::UpdateFromBags(updates[table], uses[table].uses, share);
+      return valid ? absl::OkStatus() : Blame(updates_, table, uses[table].CheckIds());
     });
-    return lookups_.ForEachTable(context, [&](const Call& call) { return outcomes[call.table]; });
   }
 
   UpdateReader updates_;
-  LookupReader lookups_;
+  UseReader uses_;
 };
 
 class MergeSlicesOp final : public CpuOp {
@@ -121,6 +144,8 @@ class MergeSlicesOp final : public CpuOp {
 
 REGISTER_KERNEL_BUILDER(Name("ResourceSparseUpdate").Device(tf::DEVICE_CPU), SparseUpdateOp);
 REGISTER_KERNEL_BUILDER(Name("ResourceEmbeddingBagUpdate").Device(tf::DEVICE_CPU), BagUpdateOp);
+REGISTER_KERNEL_BUILDER(Name("ResourceSparseUpdates").Device(tf::DEVICE_CPU), SparseUpdateOp);
+REGISTER_KERNEL_BUILDER(Name("ResourceSharedBagUpdate").Device(tf::DEVICE_CPU), BagUpdateOp);
 REGISTER_KERNEL_BUILDER(Name("MergeSlices").Device(tf::DEVICE_CPU), MergeSlicesOp);
 
 }  // namespace

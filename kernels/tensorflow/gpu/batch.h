@@ -34,7 +34,7 @@ class Batch {
     inputs.indices = &indices;
     inputs.row_splits = inputs.row_splits ? &splits : nullptr;
     const absl::Status status = inputs.CheckSplits();
-    return reader.Blame(*fault, status.ok() ? inputs.BadIdError() : status);
+    return reader.Blame(*fault, status.ok() ? inputs.CheckIds() : status);
   }
 
  private:

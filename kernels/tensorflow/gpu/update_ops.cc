@@ -12,6 +12,7 @@
 #include "kernels/tensorflow/readers/lookup_reader.h"
 #include "kernels/tensorflow/readers/tables.h"
 #include "kernels/tensorflow/readers/update_reader.h"
+#include "kernels/tensorflow/readers/use_reader.h"
 #include "ops/positions.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/platform/statusor.h"
@@ -57,10 +58,13 @@ class BagUpdateOp final : public GpuOp {
     std::vector<Update<V>> updates;
     std::vector<Upstream<V>> upstreams;
     TF_RETURN_IF_ERROR(lookups_.ForEachTable(context, [&](const Call& call) -> absl::Status {
-      TF_ASSIGN_OR_RETURN(const auto step, updates_.ReadFused<V>(call, variables, lookups_));
-      batch.Add(step.inputs);
-      updates.push_back(step.update);
-      upstreams.push_back({step.upstream, {}});
+      const int table = call.table;
+      TF_ASSIGN_OR_RETURN(const auto found, lookups_.ReadUses<V>(context, updates_.variables(),
+                                                                 table, variables[table]));
+      TF_ASSIGN_OR_RETURN(const auto update, updates_.ReadUpdate<V>(context, variables, table));
+      batch.Add(found.inputs[0]);
+      updates.push_back(update);
+      upstreams.push_back({found.uses[0].upstream, {}});
       return absl::OkStatus();
     }));
     const auto fault = cuda::BagUpdate<V>::Run(updates, batch.lookups(), upstreams, device);
@@ -68,7 +72,7 @@ class BagUpdateOp final : public GpuOp {
   }
 
   UpdateReader updates_;
-  LookupReader lookups_;
+  UseReader lookups_;
 };
 
 class MergeSlicesOp final : public GpuOp {

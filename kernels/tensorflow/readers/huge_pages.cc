@@ -54,11 +54,9 @@ class HugePagePlan {
 }  // namespace
 
 void ConsiderHugePages(tf::Var* variable) {
-  // The TLB covers a smaller table on small pages.
-  constexpr int64_t kMinBytes = 16 << 20;
   static auto* const plan = new HugePagePlan;
   const auto bytes = static_cast<int64_t>(variable->tensor()->TotalBytes());
-  if (bytes >= kMinBytes && plan->IsDue(variable)) {
+  if (bytes >= cpu::kMinHugeTableBytes && plan->IsDue(variable)) {
     cpu::MoveToHugePages(variable->tensor()->data(), bytes);
   }
 }

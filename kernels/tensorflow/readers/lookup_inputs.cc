@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "kernels/core/pooling.h"
 #include "kernels/core/views.h"
+#include "kernels/cpu/runtime/memory.h"
 #include "kernels/tensorflow/readers/tensors.h"
 #include "ops/attributes.h"
 #include "tensorflow/core/framework/types.h"
@@ -137,10 +138,17 @@ absl::Status LookupInputs::CheckLikeOutput(absl::string_view name, const tf::Ten
                  ", but has shape ", tensor.shape().DebugString(), ".");
 }
 
-absl::Status LookupInputs::BadIdError() const {
+double LookupInputs::Cost(int64_t element_bytes) const {
+  const double rows = indices->NumElements() + bags;
+  return rows * (table_shape.width * element_bytes + cpu::kCacheLineBytes);  // Even a short row.
+}
+
+absl::Status LookupInputs::CheckIds() const {
   const IdFilter filter(pooling, table_shape.rows);
   const Ids ids = IdsOf(*indices);
-  const int64_t position = filter.FindError(ids, 0, indices->NumElements()).value_or(0);
+  const auto bad = filter.FindError(ids, 0, indices->NumElements());
+  if (!bad) return absl::OkStatus();
+  const int64_t position = *bad;
   const int64_t bag = splits().GroupOf(position);
   const std::string where = row_splits
                                 ? absl::StrCat("bag ", bag, ", entry ", position - splits()[bag])

@@ -58,9 +58,13 @@ struct LookupInputs {
 
   absl::Status CheckLikeOutput(absl::string_view name, const tf::Tensor& tensor) const;
 
-  // These two read elements, which must be on the host. There must be a bad id for the second.
+  // About the bytes that it moves, for cpu::RunBalanced.
+  double Cost(int64_t element_bytes) const;
+
+  // These two read elements, which must be on the host. Kernels notice a bad id by themselves, so
+  // the second is only needed to word the error.
   absl::Status CheckSplits() const;
-  absl::Status BadIdError() const;
+  absl::Status CheckIds() const;
 
   const void* table = nullptr;
   TableShape table_shape;

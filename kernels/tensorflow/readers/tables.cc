@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/notification.h"
+#include "kernels/cpu/runtime/memory.h"
 #include "kernels/tensorflow/readers/huge_pages.h"
 #include "kernels/tensorflow/readers/outputs.h"
 #include "ops/attributes.h"
@@ -53,7 +54,10 @@ absl::Status Unshare(tf::OpKernelContext* context, tf::Tensor& tensor) {
 
 absl::Status Tables::OpenForReading(tf::OpKernelContext* context, int count, tf::DataType dtype) {
   if (context->input_dtype(0) != tf::DT_RESOURCE) {
-    for (int table = 0; table < count; ++table) tensors_.push_back(&context->input(table));
+    for (int table = 0; table < count; ++table) {
+      const tf::Tensor* tensor = tensors_.emplace_back(&context->input(table));
+      if (RunsOnHost(context)) cpu::ConsiderHugePages(tensor->data(), tensor->TotalBytes());
+    }
     return absl::OkStatus();
   }
   TF_ASSIGN_OR_RETURN(const auto distinct, FindVariables(context, count));

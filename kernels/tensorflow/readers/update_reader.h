@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -80,6 +81,69 @@ absl::StatusOr<TableGradient<V>> AllocateMerged(tf::OpKernelContext* context,
   return TableGradient<V>{MatrixOf<V>(*values, table.width), DataOf<int64_t>(*ids)};
 }
 
+// The inputs that every update ends with.
+class StepInputs {
+ public:
+  StepInputs(const tf::Tensor& rate, const tf::Tensor& earlier_steps,
+             const tf::Tensor& weight_decay, const tf::Tensor& settings)
+      : rate_(rate), earlier_steps_(earlier_steps), decay_(weight_decay), settings_(settings) {}
+
+  // The result still lacks its table and slots.
+  template <typename T>
+  absl::StatusOr<Update<T>> Read(std::string_view name, int64_t slots, int64_t seed) const {
+    using V = Accumulator<T>;
+    if (rate_.dims() != 0 || earlier_steps_.dims() != 0 || decay_.dims() != 0) {
+      return Invalid("learning_rate, earlier_steps and weight_decay must be scalars.");
+    }
+    const Step step{rate_.dtype() == tf::DT_FLOAT ? *DataOf<float>(rate_) : *DataOf<double>(rate_),
+                    *DataOf<int64_t>(earlier_steps_), DataOf<const double>(settings_)};
+    TF_ASSIGN_OR_RETURN(const auto rule, MakeRule<V>(name, slots, step));
+    const auto decay = static_cast<V>(*DataOf<double>(decay_) * step.learning_rate);
+    return Update<T>{{}, {}, rule, decay, MixInto(MixInto(1, seed), step.earlier_steps)};
+  }
+
+ private:
+  // Makes the rule of this name, if it has these numbers of slots and settings.
+  template <typename V, size_t kIndex = 0>
+  absl::StatusOr<AnyRule<V>> MakeRule(std::string_view name, int64_t slots,
+                                      const Step& step) const {
+    if constexpr (kIndex == std::variant_size_v<AnyRule<V>>) {
+      return Invalid("There is no update rule '", name, "'.");
+    } else {
+      using Rule = std::variant_alternative_t<kIndex, AnyRule<V>>;
+      if (name != Rule::kName) return MakeRule<V, kIndex + 1>(name, slots, step);
+      if (slots != Rule::kSlots || settings_.NumElements() != Rule::kSettings) {
+        return Invalid("The rule '", name, "' takes ", Rule::kSlots, " slots and ", Rule::kSettings,
+                       " settings, not ", slots, " and ", settings_.NumElements(), ".");
+      }
+      return AnyRule<V>(Rule(step));
+    }
+  }
+
+  const tf::Tensor& rate_;
+  const tf::Tensor& earlier_steps_;
+  const tf::Tensor& decay_;
+  const tf::Tensor& settings_;
+};
+
+// Completes an update with its table, and with the tensors slot_at(0) to slot_at(slots - 1).
+template <typename T, typename SlotAt>
+absl::StatusOr<Update<T>> WithTable(Update<T> update, const tf::Tensor& table, int slots,
+                                    const SlotAt& slot_at) {
+  TF_ASSIGN_OR_RETURN(const auto shape, TableShape::Of(table));
+  update.table = {DataOf<T>(table), shape.rows, shape.width};
+  const auto slot_shape = update.IsRowwise() ? tf::TensorShape({shape.rows}) : table.shape();
+  for (int slot = 0; slot < slots; ++slot) {
+    const tf::Tensor& tensor = slot_at(slot);
+    if (tensor.shape() != slot_shape) {
+      return Invalid("Slot ", slot, " must have shape ", slot_shape.DebugString(),
+                     ", but has shape ", tensor.shape().DebugString(), ".");
+    }
+    update.slots[slot] = DataOf<Accumulator<T>>(tensor);
+  }
+  return update;
+}
+
 // The attributes and inputs that every update has.
 class StepReader {
  public:
@@ -94,50 +158,26 @@ class StepReader {
   // Reads the inputs that every update ends with. The result still lacks its table and slots.
   template <typename T>
   absl::StatusOr<Update<T>> ReadStep(tf::OpKernelContext* context, int64_t slots) const {
-    using V = Accumulator<T>;
     using Op = at::ResourceSparseUpdate;
     const int shift = context->num_inputs() - 1 - Op::kSettings;
-    const tf::Tensor& rate = context->input(shift + Op::kLearningRate);
-    const tf::Tensor& earlier_steps = context->input(shift + Op::kEarlierSteps);
-    const tf::Tensor& weight_decay = context->input(shift + Op::kWeightDecay);
-    const tf::Tensor& settings = context->input(shift + Op::kSettings);
-    if (rate.dims() != 0 || earlier_steps.dims() != 0 || weight_decay.dims() != 0) {
-      return Invalid("learning_rate, earlier_steps and weight_decay must be scalars.");
-    }
-    const Step step{rate.dtype() == tf::DT_FLOAT ? rate.scalar<float>()() : rate.scalar<double>()(),
-                    earlier_steps.scalar<int64_t>()(), DataOf<const double>(settings)};
-    TF_ASSIGN_OR_RETURN(const auto rule, MakeRule<V>(slots, settings.NumElements(), step));
-    const auto decay = static_cast<V>(weight_decay.scalar<double>()() * step.learning_rate);
-    return Update<T>{{}, {}, rule, decay, MixInto(MixInto(1, seed_), step.earlier_steps)};
+    const StepInputs inputs{
+        context->input(shift + Op::kLearningRate), context->input(shift + Op::kEarlierSteps),
+        context->input(shift + Op::kWeightDecay), context->input(shift + Op::kSettings)};
+    return inputs.Read<T>(rule_, slots, seed_);
   }
 
  private:
-  // Makes the op's rule, if it has these numbers of slots and settings.
-  template <typename V, size_t kIndex = 0>
-  absl::StatusOr<AnyRule<V>> MakeRule(int64_t slots, int64_t settings, const Step& step) const {
-    if constexpr (kIndex == std::variant_size_v<AnyRule<V>>) {
-      return Invalid("There is no update rule '", rule_, "'.");
-    } else {
-      using Rule = std::variant_alternative_t<kIndex, AnyRule<V>>;
-      if (rule_ != Rule::kName) return MakeRule<V, kIndex + 1>(slots, settings, step);
-      if (slots != Rule::kSlots || settings != Rule::kSettings) {
-        return Invalid("The rule '", rule_, "' takes ", Rule::kSlots, " slots and ",
-                       Rule::kSettings, " settings, not ", slots, " and ", settings, ".");
-      }
-      return AnyRule<V>(Rule(step));
-    }
-  }
-
   tf::DataType dtype_ = tf::DT_INVALID;
   std::string rule_;
   int64_t seed_ = 0;
 };
 
-// An update whose first inputs are N variables, and then the slots of each in turn.
+// An update whose first inputs are its variables, and then the slots of each in turn.
 class UpdateReader : public StepReader {
  public:
   explicit UpdateReader(tf::OpKernelConstruction* context) : StepReader(context) {
-    if (context->HasAttr("N")) OP_REQUIRES_OK(context, context->GetAttr("N", &tables_));
+    const char* count = context->HasAttr("num_tables") ? "num_tables" : "N";
+    if (context->HasAttr(count)) OP_REQUIRES_OK(context, context->GetAttr(count, &tables_));
     int all_slots = 0;
     OP_REQUIRES_OK(context, context->GetAttr("num_slots", &all_slots));
     OP_REQUIRES(context, all_slots % tables_ == 0, Invalid("All tables must have as many slots."));
@@ -145,6 +185,9 @@ class UpdateReader : public StepReader {
     dtypes_.assign(tables_, dtype());
     dtypes_.insert(dtypes_.end(), all_slots, AccumulatorType(dtype()));
   }
+
+  int tables() const { return tables_; }
+  int variables() const { return static_cast<int>(dtypes_.size()); }
 
   absl::Status Open(tf::OpKernelContext* context, Tables& variables) const {
     return variables.OpenForWriting(context, dtypes_);
@@ -157,61 +200,31 @@ class UpdateReader : public StepReader {
     const tf::Tensor* indices;
   };
 
-  // Checks the inputs of ResourceSparseUpdate, but not its ids.
+  // Checks one table's inputs of ResourceSparseUpdate or its plural, but not its ids.
   template <typename T>
-  absl::StatusOr<Sparse<T>> ReadSparse(tf::OpKernelContext* context,
-                                       const Tables& variables) const {
+  absl::StatusOr<Sparse<T>> ReadSparse(tf::OpKernelContext* context, const Tables& variables,
+                                       int table = 0) const {
     using Op = at::ResourceSparseUpdate;
-    const int shift = slots_ - 1;
-    const tf::Tensor& indices = context->input(shift + Op::kIndices);
-    TF_ASSIGN_OR_RETURN(const auto update, ReadUpdate<T>(context, variables, 0));
-    TF_ASSIGN_OR_RETURN(const auto shape, TableShape::Of(variables[0]));
+    const Call call{context, table, tables_, this->variables()};
+    const tf::Tensor& indices = call.Input(0);
+    TF_ASSIGN_OR_RETURN(const auto update, ReadUpdate<T>(context, variables, table));
+    TF_ASSIGN_OR_RETURN(const auto shape, TableShape::Of(variables[table]));
     TF_ASSIGN_OR_RETURN(
         const auto gradient,
-        ReadSlices<Accumulator<T>>(indices, context->input(shift + Op::kValues), shape));
+        ReadSlices<Accumulator<T>>(indices, call.Input(Op::kValues - Op::kIndices), shape));
     return Sparse<T>{update, gradient, &indices};
   }
 
-  template <typename V>
-  struct Fused {
-    LookupInputs inputs;
-    Update<V> update;
-    Matrix<const V> upstream;
-  };
-
-  // Checks one table's inputs of ResourceEmbeddingBagUpdate, but not its ids and splits.
-  template <typename V>
-  absl::StatusOr<Fused<V>> ReadFused(Call call, const Tables& variables,
-                                     const LookupReader& lookups) const {
-    call.first_input = slots_ * tables_;  // But for the slots, the lists are those of a lookup.
-    const tf::Tensor& upstream = call.Input(at::ResourceEmbeddingBagUpdate::kGrad - 1);
-    TF_ASSIGN_OR_RETURN(const auto inputs, lookups.ReadUnclipped(call, variables[call.table]));
-    if (inputs.pooling.combiner == Combiner::kMax) return Invalid("combiner cannot be 'max' here.");
-    TF_ASSIGN_OR_RETURN(const auto update, ReadUpdate<V>(call.context, variables, call.table));
-    TF_RETURN_IF_ERROR(inputs.CheckLikeOutput("grad", upstream));
-    return Fused<V>{inputs, update, MatrixOf<const V>(upstream, update.table.width)};
-  }
-
- private:
   template <typename T>
   absl::StatusOr<Update<T>> ReadUpdate(tf::OpKernelContext* context, const Tables& variables,
                                        int table) const {
-    TF_ASSIGN_OR_RETURN(const auto shape, TableShape::Of(variables[table]));
-    TF_ASSIGN_OR_RETURN(auto update, ReadStep<T>(context, slots_));
-    update.table = {DataOf<T>(variables[table]), shape.rows, shape.width};
-    const tf::TensorShape slot_shape =
-        update.IsRowwise() ? tf::TensorShape({shape.rows}) : variables[table].shape();
-    for (int slot = 0; slot < slots_; ++slot) {
-      const tf::Tensor& tensor = variables[tables_ + table * slots_ + slot];
-      if (tensor.shape() != slot_shape) {
-        return Invalid("Slot ", slot, " must have shape ", slot_shape.DebugString(),
-                       ", but has shape ", tensor.shape().DebugString(), ".");
-      }
-      update.slots[slot] = DataOf<Accumulator<T>>(tensor);
-    }
-    return update;
+    TF_ASSIGN_OR_RETURN(const auto update, ReadStep<T>(context, slots_));
+    return WithTable(update, variables[table], slots_, [&](int slot) -> const tf::Tensor& {
+      return variables[tables_ + table * slots_ + slot];
+    });
   }
 
+ private:
   std::vector<tf::DataType> dtypes_;  // Of the tables and their slots.
   int tables_ = 1;
   int slots_ = 0;  // Of each table.

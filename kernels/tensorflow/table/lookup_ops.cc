@@ -1,9 +1,11 @@
 // The ops of a dynamic table that run in a model: lookups, counts and updates.
 
 #include <cstdint>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "kernels/core/pooling.h"
+#include "kernels/cpu/runtime/memory.h"
 #include "kernels/table/reading.h"
 #include "kernels/table/table.h"
 #include "kernels/table/training.h"
@@ -11,6 +13,7 @@
 #include "kernels/tensorflow/cpu/cpu_op.h"
 #include "kernels/tensorflow/readers/lookup_reader.h"
 #include "kernels/tensorflow/readers/update_reader.h"
+#include "kernels/tensorflow/readers/use_reader.h"
 #include "kernels/tensorflow/table/resource.h"
 #include "ops/attributes.h"
 #include "ops/positions.h"
@@ -22,6 +25,9 @@ namespace {
 
 using dynamic::Table;
 
+// For RunJobs. A key costs a line of the index, and a row of a usual width.
+double CostOf(int64_t keys) { return static_cast<double>(keys) * 4 * cpu::kCacheLineBytes; }
+
 class DynamicBagOp final : public CpuOp {
  public:
   explicit DynamicBagOp(tf::OpKernelConstruction* context) : CpuOp(context), reader_(context) {}
@@ -30,9 +36,16 @@ class DynamicBagOp final : public CpuOp {
   using Op = at::DynamicEmbeddingBag;
 
   absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const override {
-    return reader_.ForEachTable(context, [&](const Call& call) {
-      return ReadTable(context, call.Index(Op::kParams), output_type(Op::kOutput),
-                       [&](const Table& table) { return RunTable(call, table, threads); });
+    const int count = reader_.tables();
+    std::vector<double> costs;
+    for (Call call{context, 0, count}; call.table < count; ++call.table) {
+      costs.push_back(CostOf(call.Input(Op::kIndices).NumElements()));
+    }
+    return RunJobs(costs, threads, [&](int index, const cpu::Threads& share) {
+      const Call call{context, index, count};
+      const auto run = [&](const Table& table) { return RunTable(call, table, share); };
+      return reader_.Blame(
+          index, ReadTable(context, call.Index(Op::kParams), output_type(Op::kOutput), run));
     });
   }
 
@@ -162,6 +175,49 @@ class DynamicUpdateOp final : public CpuOp {
   StepReader step_;
 };
 
+class DynamicBagUpdateOp final : public CpuOp {
+ public:
+  explicit DynamicBagUpdateOp(tf::OpKernelConstruction* context)
+      : CpuOp(context), step_(context), uses_(context) {
+    OP_REQUIRES_OK(context, context->GetAttr("num_tables", &tables_));
+  }
+
+ private:
+  absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const override {
+    return step_.dtype() == tf::DT_FLOAT ? RunAs<float>(context, threads)
+                                         : RunAs<double>(context, threads);
+  }
+
+  template <typename V>
+  absl::Status RunAs(tf::OpKernelContext* context, const cpu::Threads& threads) const {
+    const tf::Tensor& initial = context->input(tables_);
+    TF_ASSIGN_OR_RETURN(const auto update, step_.ReadStep<V>(context, initial.NumElements()));
+    std::vector<UsesOfTable<V>> uses(tables_);
+    std::vector<double> costs;
+    for (int i = 0; i < tables_; ++i) {
+      TF_RETURN_IF_ERROR(ReadTable(context, i, step_.dtype(), [&](const Table& table) {
+        const tf::Tensor anchor(step_.dtype(), {0, table.options().type.width});
+        TF_ASSIGN_OR_RETURN(uses[i], uses_.ReadUses<V>(context, tables_ + 1, i, anchor));
+        return uses[i].CheckSplits();
+      }));
+      costs.push_back(CostOf(uses[i].ids));
+    }
+    return RunJobs(costs, threads, [&](int i, const cpu::Threads& share) -> absl::Status {
+      TF_ASSIGN_OR_RETURN(const auto resource, DynamicResource::Find(context, i, step_.dtype()));
+      const tf::mutex_lock lock(resource->mutex);
+      dynamic::TrainFromBags(resource->table, update, DataOf<const double>(initial), uses[i].uses,
+                             share);
+      return absl::OkStatus();
+    });
+  }
+
+  StepReader step_;
+  UseReader uses_;
+  int tables_ = 0;
+};
+
+REGISTER_KERNEL_BUILDER(Name("DynamicEmbeddingBagUpdate").Device(tf::DEVICE_CPU),
+                        DynamicBagUpdateOp);
 REGISTER_KERNEL_BUILDER(Name("DynamicEmbeddingBag").Device(tf::DEVICE_CPU), DynamicBagOp);
 REGISTER_KERNEL_BUILDER(Name("DynamicTableLookup").Device(tf::DEVICE_CPU), DynamicLookupOp);
 REGISTER_KERNEL_BUILDER(Name("UniqueKeys").Device(tf::DEVICE_CPU), UniqueKeysOp);

@@ -247,16 +247,47 @@ def _generate_dynamic(rng):
     return as_lists(rng, make)
 
 
+def keyed_lookup(table, given):
+    """The distinct keys, and the same lookup in their rows."""
+    indices = given["indices"]
+    keys, places = np.unique(indices.ravel(), return_inverse=True)
+    places[(indices.ravel().astype(np.int64) == given["padding_index"]) & given["padded"]] = -1
+    given = given | {"indices": places.reshape(indices.shape), "padding_index": -1}
+    return keys, Lookup(table.rows(keys).astype(table.values.dtype), **given)
+
+
 @judges("DynamicEmbeddingBag", _generate_dynamic)
 def _dynamic(results, **arguments):
     for i, given in enumerate(each_lookup(arguments, len(results.output))):
-        table, indices = given["params"], given["indices"]
+        table = given["params"]
         assert (given["anchor"].shape[1:], given["anchor"].dtype) == (
             (table.dim,),
             table.values.dtype,
         )
-        keys, places = np.unique(indices.ravel(), return_inverse=True)
-        places[(indices.ravel().astype(np.int64) == given["padding_index"]) & given["padded"]] = -1
-        given |= {"indices": places.reshape(indices.shape), "padding_index": -1}
-        lookup = Lookup(table.rows(keys).astype(table.values.dtype), **given)
+        _, lookup = keyed_lookup(table, given)
         lookup.judge_output(results.output[i], results.argmax[i])
+
+
+def _generate_eager(rng):
+    table = make_table(rng, pick(rng, FLOATS))
+    given, _ = make_bags(rng, range(len(table)), table.dtype, pick(rng, INTEGERS), COMBINERS[:3])
+    given["indices"][given["indices"] == -7] = 0  # It skips nothing.
+    inputs = [Variable(table) if flip(rng) else table, given["indices"]]
+    inputs += [given["row_splits"]] * given["ragged"] + [given["weights"]] * given["weighted"]
+    padding = [given["padding_index"]] * given["padded"]
+    options = {"combiner": given["combiner"], "padding_index": padding}
+    return {"inputs": inputs, "T": table.dtype, **options}
+
+
+@judges("EagerEmbeddingBag", _generate_eager)
+def _eager(output, inputs, T, combiner, padding_index):
+    table, indices, *others = inputs
+    splits = others.pop(0) if others and others[0].dtype == np.int64 else None
+    table = getattr(table, "before", table)
+    assert (table.dtype, combiner != "max") == (T, True)
+    forms = {"ragged": splits is not None, "weighted": bool(others), "padded": bool(padding_index)}
+    weights, padding = others[-1] if others else None, [*padding_index, 0][0]
+    lookup = Lookup(
+        table, indices, splits, weights, combiner=combiner, padding_index=padding, **forms
+    )
+    lookup.judge_output(output)

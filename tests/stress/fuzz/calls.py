@@ -54,7 +54,7 @@ def call(rng, name):
             assert spoiled, "Valid arguments were refused."
             assert isinstance(refusal, _MISFITS) or len(refusal.message) > 20, "No reason given."
             # An update of many tables may finish those whose own arguments are right.
-            if name != "ResourceEmbeddingBagUpdate" or len(arguments["table"]) == 1:
+            if not name.endswith("BagUpdate") or len(arguments["table"]) == 1:
                 assert all(each.is_unchanged() for each in handles), "A refused call changed state."
     except Exception as error:
         outcome = f"raised {refusal!r}" if refusal else "accepted"

@@ -1,5 +1,7 @@
 """The ops behind the optimizers."""
 
+import functools
+
 import numpy as np
 
 from tests.stress.fuzz import bags
@@ -9,6 +11,7 @@ from tests.stress.fuzz.cases import (
     accumulator,
     close,
     equal,
+    flip,
     judges,
     numbers,
     pick,
@@ -126,30 +129,73 @@ def _update(_, table, slots, indices, values, T, **step):
     _judge_variables(table, slots, *_merge(indices, values, table.before.shape[1:]), step)
 
 
-def _generate_fused(rng):
+def _generate_updates(rng):
     step, dtype, id_type = _make_step(rng), pick(rng, FLOATS[:2]), pick(rng, INTEGERS)
 
     def make():
         table = bags.make_table(rng, dtype)
-        given, shape = bags.make_bags(rng, range(len(table)), dtype, id_type, bags.COMBINERS[:3])
-        grad = numbers(rng, [*shape, *table.shape[1:]], dtype)
-        return given | {"table": Variable(table), "grad": grad}
+        indices = rng.integers(0, len(table), size(rng, 12)).astype(id_type)
+        values = numbers(rng, indices.shape + table.shape[1:], dtype)
+        return {"table": Variable(table), "indices": indices, "values": values}
 
-    lists = bags.as_lists(rng, make)
-    slots = [s for each in lists["table"] for s in _make_slots(rng, each.before, step["rule"])]
-    return step | lists | {"slots": slots}
+    return _with_slots(rng, step | bags.as_lists(rng, make))
 
 
-@judges("ResourceEmbeddingBagUpdate", _generate_fused)
-def _fused(_, slots, **arguments):
+def _with_slots(rng, given):
+    slots = [s for each in given["table"] for s in _make_slots(rng, each.before, given["rule"])]
+    return given | {"slots": slots}
+
+
+def _slots_of_each(tables, slots):
+    assert len(slots) % len(tables) == 0
+    count = len(slots) // len(tables)
+    return [slots[i * count : (i + 1) * count] for i in range(len(tables))]
+
+
+@judges("ResourceSparseUpdates", _generate_updates)
+def _updates(_, table, slots, indices, values, **step):
+    for each in zip(table, _slots_of_each(table, slots), indices, values, strict=True):
+        _update(None, *each, T=each[-1].dtype, **step)
+
+
+def _make_uses(rng, tables, counts, ids_of, id_type):
+    """The lists of so many lookups in each of the matrices `tables`."""
+    lookups = []
+    for table in (table for table, n in zip(tables, counts, strict=True) for _ in range(n)):
+        given, shape = bags.make_bags(rng, ids_of(table), table.dtype, id_type, bags.COMBINERS[:3])
+        lookups.append(given | {"grad": numbers(rng, [*shape, *table.shape[1:]], table.dtype)})
+    return {name: [lookup[name] for lookup in lookups] for name in lookups[0]}
+
+
+def _uses_of_each(tables, uses, arguments):
+    """Takes the step out of the arguments, and returns it too."""
     names = ("rule", "learning_rate", "earlier_steps", "weight_decay", "settings")
-    step, count = {name: arguments.pop(name) for name in names}, len(arguments["table"])
-    for i, given in enumerate(bags.each_lookup(arguments, count)):
-        table = given.pop("table")
-        lookup = bags.Lookup(table.before, **given)
-        own = slots[i * len(slots) // count : (i + 1) * len(slots) // count]
-        rows, gradient = lookup.used_rows(), lookup.gradients(given["grad"])[0]
-        _judge_variables(table, own, rows, gradient[rows], step, lookup.scale)
+    step = {name: arguments.pop(name) for name in names}
+    assert len(uses) == len(tables)
+    assert min(uses) >= 1
+    lookups = bags.each_lookup(arguments, sum(uses))
+    return [[lookups.pop(0) for _ in range(count)] for count in uses], step
+
+
+def _generate_fused(most_uses, rng):
+    dtype, counts = pick(rng, FLOATS[:2]), rng.integers(1, most_uses + 1, pick(rng, [1, 1, 2, 3]))
+    tables = [bags.make_table(rng, dtype) for _ in counts]
+    given = _make_uses(rng, tables, counts, lambda table: range(len(table)), pick(rng, INTEGERS))
+    given |= {"uses": counts.tolist()} if most_uses > 1 else {}
+    return _with_slots(rng, _make_step(rng) | given | {"table": list(map(Variable, tables))})
+
+
+@judges("ResourceSharedBagUpdate", functools.partial(_generate_fused, 3))
+@judges("ResourceEmbeddingBagUpdate", functools.partial(_generate_fused, 1))
+def _fused(_, table, slots, uses=None, **arguments):
+    shares, step = _uses_of_each(table, [1] * len(table) if uses is None else uses, arguments)
+    for variable, own, share in zip(table, _slots_of_each(table, slots), shares, strict=True):
+        lookups = [bags.Lookup(variable.before, **given) for given in share]
+        rows = np.unique(np.concatenate([lookup.used_rows() for lookup in lookups]))
+        pairs = zip(lookups, share, strict=True)
+        gradient = sum(lookup.gradients(given["grad"])[0] for lookup, given in pairs)
+        scale = sum(lookup.scale for lookup in lookups)
+        _judge_variables(variable, own, rows, gradient[rows], step, scale)
 
 
 def _generate_dynamic(rng):
@@ -165,15 +211,44 @@ def _generate_dynamic(rng):
 
 @judges("DynamicTableUpdate", _generate_dynamic)
 def _dynamic(_, table, keys, values, initial_slots, T, **step):
-    dtype = table.values.dtype
-    assert (T, values.dtype) == (dtype, accumulator(dtype))
-    keys, gradient = _merge(keys, values, (table.dim,))
+    assert (T, values.dtype) == (table.values.dtype, accumulator(table.values.dtype))
+    _judge_table(table, *_merge(keys, values, (table.dim,)), initial_slots, step)
+
+
+def _judge_table(table, keys, gradient, initial_slots, step, scale=1):
     rows = _step(table.rows(keys), list(initial_slots.flat), gradient, **step)
     expected = dict(table.before)
     if not _is_idle(step["rule"], step["learning_rate"]):
         expected |= zip(keys.tolist(), rows, strict=True)
     assert table.after.keys() == expected.keys()
-    close(np.array([table.after[key] for key in expected], dtype), np.array([*expected.values()]))
+    found = np.array([table.after[key] for key in expected], table.values.dtype)
+    close(found, np.array([*expected.values()]), scale)
+
+
+def _generate_fused_dynamic(rng):
+    step, dtype, counts = _make_step(rng), pick(rng, FLOATS[:2]), rng.integers(1, 4, 1 + flip(rng))
+    tables = [Table.make(rng, dtype) for _ in counts]
+    given = _make_uses(
+        rng, [each.values for each in tables], counts, lambda _: keys_of(1), np.int64
+    )
+    initial_slots = rng.integers(1, 4, _RULES[step["rule"]][0]) / 2
+    return step | given | {"table": tables, "uses": counts.tolist(), "initial_slots": initial_slots}
+
+
+@judges("DynamicEmbeddingBagUpdate", _generate_fused_dynamic)
+def _fused_dynamic(_, table, uses, initial_slots, **arguments):
+    shares, step = _uses_of_each(table, uses, arguments)
+    for own, share in zip(table, shares, strict=True):
+        keys, values, scale = [], [], 0
+        for given in share:
+            distinct, lookup = bags.keyed_lookup(own, given)
+            kept = np.unique(lookup.ids[lookup.kept])
+            keys.append(distinct[kept])
+            values.append(lookup.gradients(given["grad"])[0][kept])
+            scale += lookup.scale
+        merged = _merge(np.concatenate(keys), np.concatenate(values), (own.dim,))
+        if table.count(own) == 1:  # Otherwise it takes several steps, in any order.
+            _judge_table(own, *merged, initial_slots, step, scale)
 
 
 def _generate_merge(rng):

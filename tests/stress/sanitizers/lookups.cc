@@ -319,12 +319,14 @@ void CheckFusedUpdates() {
     upstreams.emplace_back(400, width);
   }
   const auto before = trainings;
+  // Table i has its batch i + 1 times.
   cpu::RunBalanced({1e5, 1e7, 1e5}, kThreads, [&](int i, const cpu::Threads& share) {
-    Expect(cpu::UpdateFromBags(trainings[i].update(), batches[i].In(trainings[i].table),
-                               upstreams[i].in(), share));
+    const Use<float> use{batches[i].In(trainings[i].table).bags, Pooling{}, upstreams[i].in()};
+    Expect(cpu::UpdateFromBags(trainings[i].update(), std::vector(i + 1, use), share));
   });
   for (size_t i = 0; i < trainings.size(); ++i) {
-    const Reference reference(batches[i], Widened(before[i].table), Widened(upstreams[i]));
+    Reference reference(batches[i], Widened(before[i].table), Widened(upstreams[i]));
+    for (double& sum : reference.table_gradient) sum *= i + 1;
     trainings[i].ExpectStep(batches[i].ids, reference.table_gradient);
   }
 }

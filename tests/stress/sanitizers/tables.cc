@@ -75,9 +75,19 @@ void Train(Table& table, const Integers& keys, const cpu::Threads& threads) {
   const double momentum = 1;
   const double first_velocity = 2;
   if (table.options().CountsOccurrences()) table.Count(View(keys), nullptr);
-  dynamic::Training<float>::Step(table, {{}, {}, Momentum<float, false>({1, 0, &momentum}), 0, 0},
-                                 &first_velocity, View(keys),
-                                 {ones.data(), View(keys).size, kWidth}, threads);
+  const Update<float> update{{}, {}, Momentum<float, false>({1, 0, &momentum}), 0, 0};
+  const int64_t size = View(keys).size;
+  if (table.options().CountsOccurrences() || size % 200 != 0) {
+    return dynamic::Training<float>::Step(table, update, &first_velocity, View(keys),
+                                          {ones.data(), size, kWidth}, threads);
+  }
+  // The same as two lookups, with a key in each bag.
+  const auto use = [&](int64_t first, int64_t count) {
+    const Bags<float> bags{Splits::Uniform(count, 1), Ids(keys.data() + first)};
+    return Use<float>{bags, Pooling{}, {ones.data(), count, kWidth}};
+  };
+  dynamic::TrainFromBags<float>(table, update, &first_velocity,
+                                {use(0, size / 2), use(size / 2, size - size / 2)}, threads);
 }
 
 // Stand-ins for the CRC. The first notices any one byte that changes, and the second nothing.

@@ -1,6 +1,5 @@
 """Calls the compiled ops."""
 
-import collections
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from tf_embeddingbag._backends.compiled import rereading
 from tf_embeddingbag._backends.compiled.calls import lookup_arguments
 from tf_embeddingbag._backends.compiled.plan import plan
 from tf_embeddingbag._backends.partition import Partition
-from tf_embeddingbag._backends.requests import Parts, Request, Sums, Update
+from tf_embeddingbag._backends.requests import Parts, Request, Sums, Update, grouped
 from tf_embeddingbag._backends.row_layout import LAYOUT_VERSION
 from tf_embeddingbag._framework import autodiff, tf_variables, tracing
 from tf_embeddingbag._framework.library import host_constant, ops
@@ -63,11 +62,10 @@ class Compiled(Backend):
         # Eagerly, a gradient could not tell which results of one op the loss leaves out.
         if tf.executing_eagerly() and autodiff.is_recording():
             return super().pool_all(requests)
-        calls = collections.defaultdict(list)
-        for request in requests:
-            rows = request.rows
-            calls[rows.dtype, isinstance(rows, tf.Variable), rows.device].append(request)
-        pairs = (zip(call, _in_one_op(call), strict=True) for call in calls.values())
+        calls = grouped(
+            requests, lambda r: (r.rows.dtype, isinstance(r.rows, tf.Variable), r.rows.device)
+        )
+        pairs = (zip(call, _in_one_op(call), strict=True) for call in calls)
         return {request.label: pooled for request, pooled in itertools.chain(*pairs)}
 
     def pool_segments(self, request: Request, segment_ids: tf.Tensor, count: Any) -> tf.Tensor:

@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_embeddingbag._backends.requests import Request
+from tf_embeddingbag._backends.uses import Use, can_fuse, remember
 from tf_embeddingbag._framework import autodiff
 from tf_embeddingbag._framework.library import host_constant, ops
 from tf_embeddingbag._inputs.bags import Bags
@@ -39,6 +40,16 @@ def lookup_arguments(requests: Sequence[Request]) -> dict[str, list[Any]]:
         "skip_out_of_range": [each.out_of_range == "skip" for each in poolings],
         "label": [each.label for each in requests],
     }
+
+
+def run_fused(op: Any, tables: Sequence[Sequence[Use]], *inputs: Any, **options: Any) -> None:
+    """Calls an update that takes the uses of each of its tables."""
+    uses = [use for own in tables for use in own]
+    arguments = lookup_arguments([Request(None, use.bags, use.pooling) for use in uses])
+    del arguments["max_norm"], arguments["label"]
+    # A gradient op still runs first, for any weights, but skips outputs that nobody reads.
+    with tf.control_dependencies([use.reader for use in uses]):
+        op(*inputs, grad=[use.upstream for use in uses], **arguments, **options)
 
 
 @functools.cache
@@ -74,6 +85,10 @@ class Call:
         """Of an input."""
         return int(self.inputs._fields.index(name)) * self.tables + self.table
 
+    def is_unused(self) -> bool:
+        """Whether the loss leaves out this table's result, and uses another's."""
+        return self.tables > 1 and autodiff.is_filler(self.upstream.output)
+
     def wants(self, name: str) -> bool:
         """Whether the gradient of an input is needed."""
         return self.position(name) not in autodiff.unwanted_inputs(self.op)
@@ -98,6 +113,15 @@ class Call:
         splits = inputs.row_splits if self["ragged"] else None
         bags = Bags(inputs.indices, splits, inputs.weights if self["weighted"] else None)
         return bags, Pooling(tf.compat.as_str(self["combiner"]), self.padding(), max_norm, "skip")
+
+    def noted(self, gradient: tf.IndexedSlices, reader: tf.Tensor) -> tf.IndexedSlices:
+        """The table's gradient, which its update may then work out again once `reader` is there."""
+        if not tf.is_symbolic_tensor(reader) or self.clips():
+            return gradient
+        upstream = tf.convert_to_tensor(self.upstream.output)
+        bags, pooling = self.bags_and_pooling(upstream.dtype)
+        use = Use(self.inputs.params, bags, pooling, upstream, reader.op)
+        return remember(gradient, [use]) if can_fuse(pooling, upstream.dtype) else gradient
 
     def padding(self) -> int | None:
         return self["padding_index"] if self["padded"] else None

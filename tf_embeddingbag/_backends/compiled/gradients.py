@@ -21,7 +21,7 @@ for _op in ("EmbeddingBag", "QuantizedEmbeddingBag"):
 
 @gradient_of("EmbeddingBag", "ResourceEmbeddingBag", joint=True)
 def _lookup(calls: list[Call]) -> dict[Call, dict[str, Any]]:
-    calls = [c for c in calls if c.tables == 1 or not autodiff.is_filler(c.upstream.output)]
+    calls = [call for call in calls if not call.is_unused()]
     if not calls:
         return {}
     wants_params = [call.wants("params") for call in calls]
@@ -45,6 +45,7 @@ def _lookup(calls: list[Call]) -> dict[Call, dict[str, Any]]:
         if by_handle and of_params is not None:
             shape = tf_variables.variable_shape(call.inputs.params)
             of_params = with_distinct_rows(of_params, result.rows[i], shape)
+            of_params = call.noted(of_params, reader=result.rows[i])
         gradients[call] = {"params": of_params, "weights": of_weights}
     return gradients
 

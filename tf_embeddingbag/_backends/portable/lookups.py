@@ -1,7 +1,7 @@
 """The same lookups in stock TensorFlow ops, with no shape that depends on the values of ids.
 
-XLA cannot raise, so besides being asserted, a bad id makes its bag NaN, and any other failed check
-makes every bag NaN.
+Stock ops cannot raise under XLA or LiteRT, so besides being asserted, a bad id makes its bag NaN, and
+any other failed check makes every bag NaN.
 """
 
 import functools
@@ -13,7 +13,7 @@ import tensorflow as tf
 from tf_embeddingbag._backends.row_layout import RowLayout
 from tf_embeddingbag._framework.scoped import Scoped
 from tf_embeddingbag._inputs.bags import Bags, Ordering, with_dense_gradient
-from tf_embeddingbag._inputs.checks import Check, asserting, same_shape
+from tf_embeddingbag._inputs.checks import Check, asserting, gated, same_shape
 from tf_embeddingbag._inputs.pooling import DIVISORS, Pooling
 from tf_embeddingbag._inputs.tensors import Matrix, accumulator_dtype, shape_of
 
@@ -61,6 +61,7 @@ class _RaggedLayout:
 
 
 _Layout = _DenseLayout | _RaggedLayout
+_Read = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 _Gather = Callable[[tf.Variable, tf.Tensor], tf.Tensor]
 
 
@@ -70,7 +71,12 @@ is_serving = Scoped(False)
 
 def pool(table: Matrix, bags: Bags, pooling: Pooling, gather_trained: _Gather) -> tf.Tensor:
     """`gather_trained(table, ids)` reads a variable, such that its gradient never names row -1."""
-    read = functools.partial(_gather, gather_trained, table)
+    read = functools.partial(gather, gather_trained, table)
+    return pool_read(table, read, bags, pooling)
+
+
+def pool_read(table: Matrix, read: _Read, bags: Bags, pooling: Pooling) -> tf.Tensor:
+    """Takes only the table's shape and type."""
     pooled = pool_rows(read, shape_of(table)[0], accumulator_dtype(table.dtype), bags, pooling)
     pooled = tf.cast(pooled, table.dtype)
     if table.shape.rank == 2:
@@ -94,7 +100,7 @@ def pool_packed(
 
 
 def pool_rows(
-    read: Callable[[tf.Tensor, tf.Tensor], tf.Tensor],
+    read: _Read,
     row_count: tf.Tensor,
     dtype: tf.DType,
     bags: Bags,
@@ -109,6 +115,7 @@ def pool_rows(
     kept, bad, id_checks = pooling.classify(ids, row_count)
 
     with asserting(checks + id_checks):
+        kept = gated(kept, checks + id_checks)
         # From here on, whatever belongs to an entry has an axis for columns.
         kept, bad = tf.expand_dims(kept, -1), tf.expand_dims(bad, -1)
         weights = tf.ones_like(ids, dtype) if bags.weights is None else bags.weights
@@ -158,7 +165,7 @@ def _order(
     return Ordering(row_splits, tf.cast(order, tf.int64), (Check(tf.reduce_all(inside), message),))
 
 
-def _gather(gather_trained: _Gather, table: Matrix, ids: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
+def gather(gather_trained: _Gather, table: Matrix, ids: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
     """The flattened row of each kept id, and any row for the others."""
     dtype = accumulator_dtype(table.dtype)
     if table.shape[:1].is_fully_defined() and table.shape[0] == 0:

@@ -9,7 +9,7 @@ import math
 import tensorflow as tf
 
 from tf_embeddingbag._inputs.bags import with_dense_gradient
-from tf_embeddingbag._inputs.checks import Check, are_equal, asserting, first_culprit
+from tf_embeddingbag._inputs.checks import Check, are_equal, asserting, first_culprit, gated
 from tf_embeddingbag._inputs.tensors import accumulator_dtype
 
 
@@ -22,7 +22,8 @@ def multiply(
     routes = tf.cast(tf.reshape(routes, [-1]), tf.int64)
     known = (routes >= 0) & (routes < tf.cast(num_routes, tf.int64))
 
-    with asserting([*checks, _route_check(routes, known, num_routes)]):
+    with asserting(checks := [*checks, _route_check(routes, known, num_routes)]):
+        known = gated(known, checks)
         routes = tf.cast(tf.where(known, routes, tf.zeros_like(routes)), tf.int32)
         slots, block_size, route_of_block = _deal(routes, tf.maximum(num_routes, 1))
         blocks = tf.size(route_of_block)
@@ -32,7 +33,7 @@ def multiply(
         if bias is not None:
             products += tf.expand_dims(_take(bias, route_of_block), 1)
         output = _take(tf.reshape(products, [blocks * block_size, units]), slots)
-        # XLA cannot raise.
+        # For where nothing can raise.
         output = tf.where(tf.expand_dims(known, 1), output, tf.constant(math.nan, output.dtype))
         return tf.reshape(tf.cast(output, x.dtype), shape)
 

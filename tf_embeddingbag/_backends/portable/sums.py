@@ -5,7 +5,7 @@ import math
 import tensorflow as tf
 
 from tf_embeddingbag._backends.requests import Parts, Sums
-from tf_embeddingbag._inputs.checks import Check, are_equal, asserting, first_culprit
+from tf_embeddingbag._inputs.checks import Check, are_equal, asserting, first_culprit, gated
 from tf_embeddingbag._inputs.tensors import shape_of
 
 
@@ -29,7 +29,8 @@ def widened(values: tf.Tensor) -> tf.Tensor:
 
 
 def spoiled_unless(checks: tuple[Check, ...], values: tf.Tensor) -> tf.Tensor:
-    """XLA cannot raise, so a failed check makes floats NaN."""
+    """Where nothing can raise, a failed check makes floats NaN."""
+    values = gated(values, checks)
     if values.dtype.is_integer:
         return values
     sound = tf.reduce_all([check.holds for check in checks])

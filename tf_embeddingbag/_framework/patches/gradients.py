@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import backprop_util
 
+from tf_embeddingbag._backends.uses import remember, uses_of
 from tf_embeddingbag._framework import tracing
 from tf_embeddingbag._framework.library import ops
 from tf_embeddingbag._framework.patching import wrap
@@ -16,7 +17,12 @@ from tf_embeddingbag.dynamic._keyed import DENSE_GRADIENT
 @wrap(backprop_util, "AggregateIndexedSlicesGradients")
 def _add_slices(concatenate: Any, gradients: list[Any]) -> Any:
     """TensorFlow only joins the slices of two lookups, and most code squares each entry apart."""
-    total = concatenate(gradients)
+    total = _merged(concatenate(gradients), gradients)
+    uses = [uses_of(gradient) for gradient in gradients if gradient is not None]
+    return remember(total, sum(uses, ())) if len(uses) > 1 and all(uses) else total
+
+
+def _merged(total: Any, gradients: list[Any]) -> Any:
     is_ours = isinstance(total, tf.IndexedSlices) and any(map(has_distinct_rows, gradients))
     if not is_ours or has_distinct_rows(total) or tracing.is_tracing_for_xla():
         return total

@@ -11,6 +11,7 @@ from tf_embeddingbag._framework import keras_optimizers, tracing
 from tf_embeddingbag._framework.patching import wrap
 from tf_embeddingbag._framework.slices import is_sparse, with_values
 from tf_embeddingbag._framework.tf_variables import carrier_or_same
+from tf_embeddingbag._inputs.tensors import as_table
 from tf_embeddingbag._tables import places
 from tf_embeddingbag._tables.kinds import table_to_train
 from tf_embeddingbag.compat.tfra import TrainableWrapper
@@ -87,6 +88,7 @@ def _merged(gradient: Any, variable: Any) -> Any:
         return gradient
     table = table_to_train(variable)
     merged = table.merge(table.receive(gradient))
+    merged = table.backend.after_lookups(as_table(variable, "A variable"), merged)
     return with_values(merged, tf.cast(merged.values, gradient.dtype))
 
 

@@ -1,0 +1,1 @@
+"""The backends within `jit_compile=True`, where no shape can follow the data."""
