@@ -30,8 +30,7 @@ def sparse_sum(
         of `x`. Either has a gradient with respect to `x.values`.
 
     Raises:
-        tf.errors.InvalidArgumentError: A coordinate is outside the shape. Under XLA the sums are
-            NaN.
+        tf.errors.InvalidArgumentError: A coordinate is outside the shape.
         ValueError: An axis is outside the tensor, or the result would be sparse under XLA.
     """
     if not isinstance(x, (tf.SparseTensor, CooTensor)):
