@@ -334,6 +334,34 @@ def test_a_saved_function_has_stock_ops_alone(tmp_path):
     assert_array_equal(loaded.look_up(IDS), module.look_up(IDS))
 
 
+def test_a_saved_concrete_function_calls_the_kernels(tmp_path):
+    module = tf.Module()
+    module.table = tf.Variable(T)
+    look_up = compiled(lambda ids: eb.embedding_bag(ids, module.table, padding_index=-1))
+    tf.saved_model.save(module, tmp_path, look_up.get_concrete_function(IDS))
+    loaded = tf.saved_model.load(tmp_path)
+    assert_array_equal(loaded.signatures["serving_default"](IDS)["output_0"], look_up(IDS))
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "is_mirrored"),
+    [(keras.optimizers.Nadam, False), (keras.optimizers.Adam, True), (eb.optimizers.Adam, True)],
+)
+def test_fit_builds_the_optimizer_and_runs_in_one_replica(optimizer, is_mirrored):
+    strategy = tf.distribute.MirroredStrategy(["CPU:0"]) if is_mirrored else None
+    results = []
+    for jit_compile in (False, True):
+        with (strategy or tf.distribute.get_strategy()).scope():
+            layers = [eb.EmbeddingBag(4, 2, weights=T), keras.layers.Dense(1, None, True, "ones")]
+            model = keras.Sequential([keras.Input([2], dtype="int64"), *layers])
+            model.compile(optimizer(0.1), "mse", jit_compile=jit_compile)
+        model.fit(np.array([[0, 1], [3, 1]]), np.ones([2, 1]), verbose=0)
+        results.append(model.get_weights())
+    assert model.jit_compile
+    for expected, found in zip(*results, strict=True):
+        assert_allclose(found, expected, rtol=1e-5)
+
+
 def test_an_odd_label_stays_text():
     name = 'a"b\\c}\té\n'
     layer = eb.MultiEmbeddingBag({"t": eb.EmbeddingBag(4, 2)}, {name: "t"})

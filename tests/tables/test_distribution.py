@@ -70,6 +70,28 @@ def test_mirrored_replicas_give_the_weights_of_one(mirrored):
     assert_allclose(train_synchronously(mirrored), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("module", [eb.optimizers, keras.optimizers])
+def test_a_batch_of_padding_in_every_replica_changes_nothing(mirrored, module):
+    with mirrored.scope():
+        layers = [eb.EmbeddingBag(4, 2, "ones", padding_index=3)]
+        layers += [eb.DynamicEmbedding(2, "sum", padding_index=3)] * (module is eb.optimizers)
+        layers[0].build()
+        variables = [variable for layer in layers for variable in layer.trainable_variables]
+        optimizer = module.SGD(1.0)
+        optimizer.build(variables)
+
+    def on_replica(ids):
+        with tf.GradientTape() as tape:
+            pooled = sum(layer(ids) for layer in layers)
+        optimizer.apply(tape.gradient(pooled, variables))
+
+    step = tf.function(lambda ids: mirrored.run(on_replica, (ids,)))
+    step(tf.constant([[3, 3]], tf.int64))
+    assert all(layer.table.size() == 0 for layer in layers[1:])
+    step(tf.constant([[1, 3]], tf.int64))
+    assert_allclose(layers[0].embeddings.numpy()[:, 0], [1, -1, 1, 1])
+
+
 def be_a_mirrored_worker():
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     keras.utils.set_random_seed(os.getpid())

@@ -34,6 +34,21 @@ def concat(first: Any, *others: tf.IndexedSlices) -> Any:
     return tf.IndexedSlices(values, rows, first.dense_shape)
 
 
+def padded(slices: tf.IndexedSlices, count: tf.Tensor) -> tf.IndexedSlices:
+    """With this many more entries, of zeros."""
+    values, rows = (
+        tf.pad(each, tf.pad([[count]], [[0, tf.rank(each) - 1], [1, 0]]))
+        for each in (slices.values, slices.indices)
+    )
+    values.set_shape([None, *slices.values.shape[1:]] if slices.values.shape.rank else None)
+    rows.set_shape([None])
+    return tf.IndexedSlices(values, rows, slices.dense_shape)
+
+
+def first(slices: tf.IndexedSlices, count: tf.Tensor) -> tf.IndexedSlices:
+    return tf.IndexedSlices(slices.values[:count], slices.indices[:count], slices.dense_shape)
+
+
 def with_distinct_rows(values: tf.Tensor, rows: tf.Tensor, shape: tf.Tensor) -> tf.IndexedSlices:
     """Slices that stay distinct when they are added to others of the same variable."""
     slices = tf.IndexedSlices(values, rows, shape)

@@ -43,7 +43,7 @@ def after_custom_gradients(gradients: Sequence[Any]) -> Any:
 
 
 def is_tracing_for_xla() -> bool:
-    """Within `jit_compile=True`, where our ops cannot run."""
+    """Within `jit_compile=True`, where no OpKernel of ours can run."""
     return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
 
 

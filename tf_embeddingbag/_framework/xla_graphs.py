@@ -1,7 +1,5 @@
 """What a graph that XLA will compile needs, if it is to hold calls that can fail."""
 
-import functools
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,6 +12,9 @@ from tensorflow.python.ops import resource_variable_ops
 _SIZED_BY_DATA = ("Where", "Unique", "Dynamic", "ListDiff", "Segment", "Sparse", "Ragged", "NonMax")
 _SIZED_BY_DATA += ("Xla", "Placeholder", "TensorList", "Optional", "If", "Case", "While")
 _SIZED_BY_DATA += ("Stateless", "Stateful", "Partitioned")
+# In the types of the ops that write only part of a variable.
+_BY_ROW = ("Scatter", "Sparse", "Slice")
+_MAX_RANK = 8
 
 
 def open_graphs() -> Iterator[tf.Graph]:
@@ -25,7 +26,10 @@ def open_graphs() -> Iterator[tf.Graph]:
 
 
 def _is_outermost(graph: tf.Graph) -> bool:
-    """Of what XLA compiles together. Its context is opened within it, or else just for its call."""
+    """Whether this is the function with `jit_compile=True`, and no branch or callee of it.
+
+    TensorFlow opens XLA's context within that function, or else around its call and nothing more.
+    """
     if not graph.building_function:
         return False
     own, outer = (each._get_control_flow_context() for each in (graph, graph.outer_graph))
@@ -76,7 +80,8 @@ def _needs(tensor: tf.Tensor, aspect: str) -> list[tuple[tf.Tensor, str]] | None
 
 
 def _may_be_sizes(tensor: tf.Tensor) -> bool:
-    return bool(tensor.dtype.is_integer and (tensor.shape.num_elements() or 99) <= 8)
+    """Whether an op could take it for a shape, or for the bounds of a slice."""
+    return bool(tensor.dtype.is_integer and 0 < (tensor.shape.num_elements() or 0) <= _MAX_RANK)
 
 
 # Takes the variables' old and new values, and what else to wait for. Returns the old, overwritten.
@@ -90,9 +95,7 @@ def write_variables_last(commit: Commit) -> None:
     there. One that is changed row by row holds its own rows throughout, and is left to that.
     """
     for graph in [each for each in open_graphs() if _is_outermost(each)][-1:]:
-        if not getattr(graph, "_commits", False):  # Only the end of the trace knows the writes.
-            graph._commits = True
-            graph._scope_exit_callbacks.append(functools.partial(_add_commit, graph, commit))
+        graph._commit = commit  # Only the end of the trace knows the writes.
 
 
 def mark_as_changed_by_row(variable: tf.Variable) -> None:
@@ -101,8 +104,11 @@ def mark_as_changed_by_row(variable: tf.Variable) -> None:
         graph._changed_by_row = {*getattr(graph, "_changed_by_row", ()), id(variable.handle)}
 
 
-def _add_commit(graph: tf.Graph, commit: Commit) -> None:
-    graph._commits = False
+def finish(graph: tf.Graph) -> None:
+    """At the end of every trace. Does what `write_variables_last` has asked for."""
+    if (commit := getattr(graph, "_commit", None)) is None:
+        return
+    graph._commit = None
     inputs = {each.ref(): each for each in (*graph.inputs, *graph.internal_captures)}
     by_row = getattr(graph, "_changed_by_row", set())
     by_row |= {id(inner) for outer, inner in graph.captures if id(outer) in by_row}
@@ -114,7 +120,7 @@ def _add_commit(graph: tf.Graph, commit: Commit) -> None:
         users = handle.consumers()
         with tf.control_dependencies(users):
             last = _read(handle)
-        if id(handle) in by_row or re.search("Scatter|Sparse|Slice", writers):
+        if id(handle) in by_row or any(word in op.type for op in writers for word in _BY_ROW):
             after.append(last)
             continue
         handles.append(handle)
@@ -134,16 +140,15 @@ def _read(handle: tf.Tensor) -> tf.Tensor:
     return tf.raw_ops.ReadVariableOp(resource=handle, dtype=_contents(handle)[0].dtype)
 
 
-def _writers(tensor: tf.Tensor) -> str:
-    """The types of the ops that may change it, if it is a variable of known shape."""
+def _writers(tensor: tf.Tensor) -> list[tf.Operation]:
+    """The ops that may change it, if it is a variable of known shape."""
     contents = _contents(tensor) if tensor.dtype == tf.resource else []
     if len(contents) != 1 or not tf.TensorShape(contents[0].shape).is_fully_defined():
-        return ""
+        return []
     accesses = auto_control_deps_utils.get_read_write_resource_inputs
-    return " ".join(op.type for op in tensor.consumers() if tensor in accesses(op)[1])
+    return [op for op in tensor.consumers() if tensor in accesses(op)[1]]
 
 
-@tf.RegisterGradient("EmbeddingBagStandIn")
 def _pass_on(_: tf.Operation, gradient: Any) -> list[Any]:
     return [gradient, None]
 
@@ -155,8 +160,9 @@ def stand_in(variable: tf.Variable) -> tf.Tensor:
     """
     resource_variable_ops.variable_accessed(variable)
     inputs = [tf.convert_to_tensor(variable.handle), tf.zeros([0], tf.int32)]
-    override = {"ResourceGather": "EmbeddingBagStandIn"}
-    with record.stop_recording(), tf.compat.v1.get_default_graph().gradient_override_map(override):
+    # Not by a registered name, which `tf.saved_model.save` would take for a custom gradient's.
+    graph, override = tf.compat.v1.get_default_graph(), {"ResourceGather": _pass_on}
+    with record.stop_recording(), graph._override_gradient_function(override):
         nothing = tf.raw_ops.ResourceGather(
             resource=inputs[0], indices=inputs[1], dtype=variable.dtype
         )

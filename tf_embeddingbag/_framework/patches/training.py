@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from tf_embeddingbag._backends import marks
-from tf_embeddingbag._framework import keras_optimizers, tracing
+from tf_embeddingbag._framework import keras_optimizers, slices, tracing
 from tf_embeddingbag._framework.patching import wrap
 from tf_embeddingbag._framework.slices import is_sparse, with_values
 from tf_embeddingbag._framework.tf_variables import carrier_or_same
@@ -52,6 +52,10 @@ def _apply(
                 refuse_optimizer()
     if not (is_ours or any(map(marks.marks_of, variables))):
         return apply(optimizer, grads, trainable_variables)
+    if variables and not optimizer.built:  # Its first values must not wait for the gradients.
+        with keras.name_scope(optimizer.name, caller=optimizer):
+            optimizer.build(variables)
+        optimizer.built = True
     with tracing.after_custom_gradients(grads):
         grads = grads if is_ours else list(map(_merged, grads, variables))
         return apply(optimizer, grads, trainable_variables)
@@ -76,11 +80,27 @@ def _apply_in_tf1(
 
 @wrap(keras.Optimizer, "_all_reduce_sum_gradients")
 def _join_replicas(join: Any, optimizer: Any, pairs: Any) -> Any:
-    """Which brings repeated rows back."""
-    joined = join(optimizer, pairs)
-    if isinstance(optimizer, _OURS) or tf.distribute.get_strategy().num_replicas_in_sync == 1:
-        return joined
-    return [(_merged(gradient, variable), variable) for gradient, variable in joined]
+    """Which brings repeated rows back, and crashes on slices that are empty in all replicas."""
+    if tf.distribute.get_strategy().num_replicas_in_sync == 1:
+        return join(optimizer, pairs)
+    pairs, replica = list(pairs), tf.distribute.get_replica_context()
+    ours = [i for i, (gradient, weight) in enumerate(pairs) if _is_of_lookups(gradient, weight)]
+    if not (ours and replica):
+        return join(optimizer, pairs)
+    sizes = tf.stack([tf.size(pairs[i][0].indices, tf.int64) for i in ours])
+    totals = dict(zip(ours, tf.unstack(replica.all_reduce("SUM", sizes)), strict=True))
+    for i, total in totals.items():
+        pairs[i] = slices.padded(pairs[i][0], tf.maximum(1 - total, 0)), pairs[i][1]
+    pairs = list(join(optimizer, pairs))
+    for i, total in totals.items():
+        gradient, weight = slices.first(pairs[i][0], total), pairs[i][1]
+        pairs[i] = gradient if isinstance(optimizer, _OURS) else _merged(gradient, weight), weight
+    return pairs
+
+
+def _is_of_lookups(gradient: Any, weight: Any) -> bool:
+    is_ours = marks.marks_of(weight) or isinstance(carrier_or_same(weight), Anchor)
+    return is_sparse(gradient) and bool(is_ours)
 
 
 def _merged(gradient: Any, variable: Any) -> Any:
