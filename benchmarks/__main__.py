@@ -1,13 +1,27 @@
 """Runs the benchmark. For flags: python -m benchmarks --help"""
 
+import multiprocessing
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from absl import app, flags
 
-from benchmarks import clicks, coo, footprint, many, race, report, routed, serving, tiny, workloads
+from benchmarks import (
+    clicks,
+    coo,
+    deltas,
+    exports,
+    footprint,
+    many,
+    race,
+    report,
+    routed,
+    serving,
+    tiny,
+    workloads,
+)
 from benchmarks.contestants import (
     ADDONS,
     FBGEMM,
@@ -52,6 +66,19 @@ _SWEEP = [
 ]
 # Each has its `HEATS`, and `describe(races)`, which returns sections of Markdown.
 _SUITES = (many, serving, coo, routed)
+# Those that need no process for a peer. Each returns Markdown.
+_MEASUREMENTS: dict[str, tuple[str, Callable[[], str]]] = {
+    "tiny": ("Tiny", tiny.run),
+    "footprint": ("The memory of a dynamic table", footprint.run),
+    "exports": ("A request to an export", lambda: _in_a_process(exports.run)),
+    "deltas": ("Deltas", lambda: _in_a_process(deltas.run)),
+}
+
+
+def _in_a_process(run: Callable[[int], str]) -> str:
+    """Which takes its memory and its threads with it."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(run, [_ROUNDS.value])
 
 
 def _chosen(heats: list[Heat], prefix: str = "") -> list[Heat]:
@@ -84,12 +111,10 @@ def main(_: list[str]) -> None:
     sweep = _run(_chosen(_SWEEP, prefix="sweep "))
     extras: list[str] = []
     others: list[Race] = []
-    if re.search(_ONLY.value, "tiny"):
-        print("tiny", flush=True)
-        extras += ["### Tiny", tiny.run()]
-    if re.search(_ONLY.value, "footprint"):
-        print("footprint", flush=True)
-        extras += ["### The memory of a dynamic table", footprint.run()]
+    for name, (title, measure) in _MEASUREMENTS.items():
+        if re.search(_ONLY.value, name):
+            print(name, flush=True)
+            extras += [f"### {title}", measure()]
     for suite in _SUITES:
         races = _run(_chosen(suite.HEATS))
         extras += suite.describe(races)

@@ -12,16 +12,16 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 import tf_embeddingbag as eb
-from benchmarks.contestants import OURS, OURS_TRACED, PYTORCH, STOCK_TENSORFLOW
+from benchmarks.contestants import OURS, OURS_TRACED, PYTORCH, STOCK_TENSORFLOW, YARDSTICKS
 from benchmarks.race import Race, Timing
 from benchmarks.workloads import FORWARD, GRADIENTS
 
 # For readers of the chart, who have not seen the table of workloads.
 _PLAIN_NAMES = {
+    "clicks": "Click model",
     "weighted": "Weighted bags",
     "zipf": "Ragged Zipf bags",
     "zipf through the drop-in": "tf.nn drop-in",
-    "zipf through the drop-in, weighted": "tf.nn drop-in, weighted",
     "dynamic": "Hash table",
 }
 
@@ -40,7 +40,7 @@ def write(
     directory.mkdir(parents=True, exist_ok=True)
     if headline:
         sections.append(full_table(headline))
-    if contested := [race for race in headline if len(race.timings) > 1]:
+    if contested := [race for race in headline if _peers_in(race)]:
         _draw_chart(contested, directory / "speedups.png")
     for job in (GRADIENTS, FORWARD):
         if races := [race for race in sweep if race.job == job]:
@@ -144,6 +144,10 @@ def _sweep_summary(races: list[Race]) -> str:
     return "\n".join(lines)
 
 
+def _peers_in(race: Race) -> list[str]:
+    return [name for name in race.timings if name not in (OURS, *YARDSTICKS)]
+
+
 def _draw_chart(races: list[Race], path: Path) -> None:
     """For the README: a bar for each peer, from a tie to our speedup over it."""
     figure = Figure(figsize=(9, 1 + 0.24 * sum(len(race.timings) - 0.5 for race in races)))
@@ -151,8 +155,9 @@ def _draw_chart(races: list[Race], path: Path) -> None:
     axes = figure.subplots()
     place, titles, ratios = 0.0, {}, [1.0]
     for race in races:
-        speedups = {name: s for name in race.timings if name != OURS and (s := race.speedup(name))}
-        work = _PLAIN_NAMES.get(race.workload.name, race.workload.name)
+        speedups = {name: s for name in _peers_in(race) if (s := race.speedup(name))}
+        family, comma, variant = race.workload.name.partition(",")
+        work = _PLAIN_NAMES.get(family, family) + comma + variant
         titles[place + (len(speedups) - 1) / 2] = f"{work}, {race.job}"
         for name, speedup in sorted(speedups.items(), key=lambda pair: pair[1]):
             axes.barh(place, speedup - 1, left=1, color="#e8710a" if speedup >= 1 else "#9aa0a6")

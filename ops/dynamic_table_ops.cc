@@ -133,6 +133,7 @@ REGISTER_OP("DynamicTableTakeChanges")
     .Output("is_full: bool")
     .Attr("T: {half, bfloat16, float, double}")
     .Attr("full: bool = false")
+    .Attr("with_values: bool = true")
     .SetShapeFn(Ranks({1, 2, 1, 0}));
 
 // All of a shard's state, as a scalar for each of its parts.

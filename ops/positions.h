@@ -67,6 +67,10 @@ struct DynamicTableUpdate {
 struct DynamicTableCount {
   enum Input : uint8_t { kTable, kKeys, kOccurrences };
 };
+struct ResourceTakeChangedRows {
+  enum Input : uint8_t { kTable };
+  enum Output : uint8_t { kRows, kIsFull };
+};
 struct MergeSlices {
   enum Input : uint8_t { kIndices, kValues, kNumRows };
   enum Output : uint8_t { kMergedIndices, kMergedValues };

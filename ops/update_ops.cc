@@ -118,6 +118,19 @@ REGISTER_OP("DynamicTableCount")
     .Input("occurrences: int64")
     .SetShapeFn(tensorflow::shape_inference::NoOutputs);
 
+// The rows of a variable that may have changed since this op last ran on it. `is_full` says that
+// they are not known, as at the first call. With `stop`, it keeps no log from here on.
+REGISTER_OP("ResourceTakeChangedRows")
+    .Input("table: resource")
+    .Output("rows: int64")
+    .Output("is_full: bool")
+    .Attr("stop: bool = false")
+    .SetShapeFn([](InferenceContext* c) {
+      c->set_output(at::ResourceTakeChangedRows::kRows, c->Vector(c->UnknownDim()));
+      c->set_output(at::ResourceTakeChangedRows::kIsFull, c->Scalar());
+      return absl::OkStatus();
+    });
+
 // Adds up the values of equal indices, which are in [0, num_rows). The result ascends.
 REGISTER_OP("MergeSlices")
     .Input("indices: Tindices")

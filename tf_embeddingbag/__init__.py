@@ -4,6 +4,7 @@ import sys
 
 from tf_embeddingbag import compat, layers, optimizers
 from tf_embeddingbag._backends.choice import portable
+from tf_embeddingbag._deltas.chain import apply_delta, export_delta
 from tf_embeddingbag._framework import patches as _patches  # noqa: F401
 from tf_embeddingbag._framework import tracing as _tracing
 from tf_embeddingbag._framework.library import build_info
@@ -31,12 +32,14 @@ __all__ = [
     "EmbeddingBag",
     "MultiEmbeddingBag",
     "RoutedDense",
+    "apply_delta",
     "build_info",
     "compat",
     "embedding_bag",
     "embedding_bags",
     "embedding_lookup_sparse",
     "export",
+    "export_delta",
     "layers",
     "optimizers",
     "portable",

@@ -33,13 +33,12 @@ def _pool(workload: ClicksWorkload, arrays: Arrays, inputs: dict[str, Any]) -> l
     return [layer({feature: inputs[feature] for feature in features})]
 
 
-def prepare(name: str, workload: ClicksWorkload, job: str, arrays: Arrays) -> Runner:
-    if name != contestants.OURS:
-        workload = workload.plain()
-    data = {key: arrays[key] for key in ("numbers", *(f"ids{i}" for i in workload.features))}
-    if name == contestants.FLOOR:
-        rows = [arrays[f"table{i}"][data.pop(f"ids{i}")[:, 0]] for i in workload.features]
-        data["pooled"] = np.hstack(rows)
+def _data(workload: ClicksWorkload, arrays: Arrays) -> Arrays:
+    return {key: arrays[key] for key in ("numbers", *(f"ids{i}" for i in workload.features))}
+
+
+def build(workload: ClicksWorkload, arrays: Arrays, data: Arrays | None = None) -> keras.Model:
+    data = data or _data(workload, arrays)
     inputs = {
         key: keras.Input(own.shape[1:], dtype=own.dtype.name, name=key) for key, own in data.items()
     }
@@ -54,6 +53,17 @@ def prepare(name: str, workload: ClicksWorkload, job: str, arrays: Arrays) -> Ru
     model = keras.Model(inputs, top(middle(joined)))
     for i, layer in enumerate(dense):
         layer.kernel.assign(arrays[f"kernel{i}"])
+    return model
+
+
+def prepare(name: str, workload: ClicksWorkload, job: str, arrays: Arrays) -> Runner:
+    if name != contestants.OURS:
+        workload = workload.plain()
+    data = _data(workload, arrays)
+    if name == contestants.FLOOR:
+        rows = [arrays[f"table{i}"][data.pop(f"ids{i}")[:, 0]] for i in workload.features]
+        data["pooled"] = np.hstack(rows)
+    model = build(workload, arrays, data)
     optimizer = eb.optimizers.Adagrad(
         LEARNING_RATE, workload.first_accumulator, global_clipnorm=1.0 if workload.clipped else None
     )

@@ -21,7 +21,7 @@ inline constexpr int64_t kKeysPerTask = 4096;
 struct Counters {
   uint32_t last_step;
   uint32_t occurrences : 31;
-  uint32_t changed : 1;  // Since the last delta.
+  uint32_t changed : 1;  // Whether the table has listed its key since the last delta.
 };
 
 // One value of an optimizer's state, for every row.

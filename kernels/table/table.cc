@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 #include <new>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -21,8 +22,8 @@ namespace {
 // Gradients that are never applied leave their counts pending. Past this many keys they are
 // dropped.
 constexpr int64_t kMaxPendingKeys = 1 << 22;
-// A list of removed keys may be this much longer than the table before it is given up.
-constexpr int64_t kSpareRemovals = 1 << 16;
+// A list of changed keys may be this much longer than twice the table before it is given up.
+constexpr int64_t kSpareChanges = 1 << 16;
 constexpr int64_t kRowsAhead = 16;
 // Counts are halved after this many occurrences for each row of the capacity. The lowest count in a
 // full table then stays below twice this number, which a key in regular use can reach.
@@ -118,7 +119,7 @@ void Table::Replace(Contents contents) {
   SetSeed(contents.seed);
   by_recency_.Forget();
   by_frequency_.Forget();
-  removed_keys_.reset();
+  changed_keys_.reset();
 }
 
 void Table::Count(Keys keys, const int64_t* occurrences) {
@@ -178,23 +179,44 @@ void Table::EndStep() {
 
 Changes Table::ListChanges(bool wants_everything) const {
   Changes changes;
-  changes.is_everything = wants_everything || !removed_keys_;
-  for (int64_t row = 0; row < rows_.size(); ++row) {
-    if (changes.is_everything || rows_.counters(row).changed) changes.rows.push_back(row);
+  if (wants_everything || !changed_keys_) {
+    changes.is_everything = true;
+    changes.rows.resize(rows_.size());
+    std::iota(changes.rows.begin(), changes.rows.end(), 0);
+    return changes;
   }
-  if (wants_everything || !removed_keys_) return changes;
-  std::vector<int64_t>& removed = changes.removed_keys;
-  for (const int64_t key : *removed_keys_) {
-    if (rows_.index().Find(key) == kAbsent) removed.push_back(key);
-  }
-  std::sort(removed.begin(), removed.end());
-  removed.erase(std::unique(removed.begin(), removed.end()), removed.end());
+  std::vector<int64_t> keys = *changed_keys_;
+  std::sort(keys.begin(), keys.end());
+  keys.erase(std::unique(keys.begin(), keys.end()), keys.end());
+  rows_.index().FindEach(
+      static_cast<int64_t>(keys.size()), [&](int64_t i) { return keys[i]; },
+      [&](int64_t i, int64_t row) {
+        if (row == kAbsent) return changes.removed_keys.push_back(keys[i]);
+        changes.rows.push_back(row);
+      });
   return changes;
 }
 
 void Table::ForgetChanges() {
-  for (int64_t row = 0; row < rows_.size(); ++row) rows_.counters(row).changed = false;
-  removed_keys_.emplace();
+  if (changed_keys_) {
+    const std::vector<int64_t>& keys = *changed_keys_;
+    rows_.index().FindEach(
+        static_cast<int64_t>(keys.size()), [&](int64_t i) { return keys[i]; },
+        [&](int64_t /*i*/, int64_t row) {
+          if (row != kAbsent) rows_.counters(row).changed = false;
+        });
+  } else {
+    for (int64_t row = 0; row < rows_.size(); ++row) rows_.counters(row).changed = false;
+  }
+  changed_keys_.emplace();
+}
+
+void Table::NoteChange(int64_t row) {
+  if (!changed_keys_ || row == rows_.size() || rows_.counters(row).changed) return;
+  rows_.counters(row).changed = true;
+  const auto listed = static_cast<int64_t>(changed_keys_->size());
+  const bool is_worth_keeping = listed < 2 * rows_.size() + kSpareChanges;
+  if (!is_worth_keeping || !TryToAppend(rows_.keys()[row], *changed_keys_)) changed_keys_.reset();
 }
 
 void Table::AdmitCounted(const std::vector<int64_t>& keys) {
@@ -226,7 +248,7 @@ void Table::Touch(const int64_t* rows, int64_t count, int64_t first_new_row) {
   for (int64_t i = 0; i < count; ++i) {
     if (i + kRowsAhead < count) cpu::PrefetchForWriting(&rows_.counters(rows[i + kRowsAhead]));
     rows_.counters(rows[i]).last_step = history_.step;
-    rows_.counters(rows[i]).changed = true;
+    NoteChange(rows[i]);
   }
   for (int64_t row = first_new_row; row < rows_.size(); ++row) {
     by_recency_.Add(rows_, row);
@@ -272,11 +294,7 @@ void Table::BoundEvictedCounts() {
 }
 
 void Table::RemoveRow(int64_t row) {
-  if (removed_keys_) {
-    const auto listed = static_cast<int64_t>(removed_keys_->size());
-    const bool is_worth_keeping = listed < rows_.size() + kSpareRemovals;
-    if (!is_worth_keeping || !TryToAppend(rows_.keys()[row], *removed_keys_)) removed_keys_.reset();
-  }
+  NoteChange(row);
   rows_.Remove(row);
 }
 

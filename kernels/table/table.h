@@ -120,6 +120,7 @@ class Table {
   void EvictRow(int64_t row);
   void BoundEvictedCounts();
   void RemoveRow(int64_t row);
+  void NoteChange(int64_t row);
 
   Options options_;
   Rows rows_;
@@ -128,7 +129,8 @@ class Table {
   KeyIndex pending_;
   Ranking by_recency_{Score::kRecency};
   Ranking by_frequency_{Score::kFrequency};
-  std::optional<std::vector<int64_t>> removed_keys_;  // Since the last delta, if they are known.
+  // Those that were set, trained or removed since the last delta, if they are known.
+  std::optional<std::vector<int64_t>> changed_keys_;
 };
 
 }  // namespace tf_embeddingbag::dynamic

@@ -9,11 +9,14 @@ import tensorflow as tf
 
 from tf_embeddingbag._backends.backend import Backend
 from tf_embeddingbag._backends.compiled.backend import Compiled
+from tf_embeddingbag._backends.serving.backend import Serving
+from tf_embeddingbag._backends.serving.recipe import recipe
 from tf_embeddingbag._backends.xla.backend import Xla, XlaOnCpu
 from tf_embeddingbag._framework import tracing, xla_calls
 from tf_embeddingbag._framework.library import has_cuda_kernels
 
-_PORTABLE, _XLA, _XLA_ON_CPU, _COMPILED = Backend(), Xla(), XlaOnCpu(), Compiled()
+_PORTABLE, _SERVING, _COMPILED = Backend(), Serving(), Compiled()
+_XLA, _XLA_ON_CPU = Xla(), XlaOnCpu()
 
 
 def choose_backend(device: str) -> Backend:
@@ -21,7 +24,7 @@ def choose_backend(device: str) -> Backend:
     if tracing.is_tracing_for_xla():
         return _XLA_ON_CPU if xla_calls.is_possible() else _XLA
     if portable_is_requested():
-        return _PORTABLE
+        return _SERVING if recipe.get() else _PORTABLE
     # TensorFlow prefers a GPU for what has not been placed.
     device_type = _device_type(device) or ("GPU" if _sees_gpu() else "CPU")
     if device_type == "CPU" or (device_type == "GPU" and has_cuda_kernels()):

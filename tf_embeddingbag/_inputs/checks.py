@@ -1,14 +1,18 @@
 """Conditions on the inputs that are known only when a graph runs."""
 
 import contextlib
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tf_embeddingbag._framework import tracing, xla_calls
+from tf_embeddingbag._framework.scoped import Scoped
 
 _NO_SCOPE = contextlib.nullcontext()
+# The graph may be converted for LiteRT or ONNX, which drop assertions.
+may_be_converted = Scoped(False)
 
 
 class Check(NamedTuple):
@@ -31,12 +35,21 @@ def asserting(checks: Sequence[Check]) -> contextlib.AbstractContextManager[Any]
 
 
 def gated(tensor: tf.Tensor, checks: Sequence[Check]) -> tf.Tensor:
-    """Under XLA on a CPU, a failed check raises before anything reads the result."""
-    if not checks or not xla_calls.is_possible():
-        return tensor
-    for check in checks:
-        tensor = tf.where(_require(check)[0] > 0, tensor, tf.zeros([], tensor.dtype))
+    """Under XLA on a CPU, and in LiteRT and ONNX, a failed check raises before the result is read."""
+    if checks and xla_calls.is_possible():
+        gates = [_require(check)[0] for check in checks]
+    else:
+        gates = list(map(_read_past_the_end, checks if may_be_converted.get() else []))
+    for gate in gates:
+        tensor = tf.where(gate > 0, tensor, tf.zeros([], tensor.dtype))
     return tensor
+
+
+def _read_past_the_end(check: Check) -> tf.Tensor:
+    """Unless it holds. The error names the op, so that is named after the cause."""
+    cause = re.sub(r"\W+", "_", check.message[0].split(". ")[0], flags=re.ASCII).strip("_")
+    place = tf.reshape(2 * tf.cast(~check.holds, tf.int32), [1])
+    return tf.gather([1, 1], place, name=cause)[0]
 
 
 def _require(check: Check) -> tf.Tensor:

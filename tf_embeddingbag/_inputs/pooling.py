@@ -54,13 +54,16 @@ class Pooling:
         return self.combiner != "max" and self.max_norm is None
 
     def classify(self, ids: tf.Tensor, rows: Any) -> tuple[tf.Tensor, tf.Tensor, tuple[Check, ...]]:
-        """Returns which ids name a row, which are errors, and a check that none is."""
-        kept = (ids >= 0) & (ids < rows)
+        """Returns which ids name a row, which are errors, and a check that none is.
+
+        Without a number of `rows`, every id is a key.
+        """
+        kept = tf.ones_like(ids, tf.bool) if rows is None else (ids >= 0) & (ids < rows)
         bad = ~kept
         if self.padding_index is not None:
             counts = tf.not_equal(ids, self.padding_index)
             kept, bad = kept & counts, bad & counts
-        if self.out_of_range == "skip":
+        if self.out_of_range == "skip" or rows is None:
             return kept, tf.zeros_like(bad), ()
         culprit = first_culprit(tf.reshape(bad, [-1]), tf.reshape(ids, [-1]))
         text = "An id is outside the table. Its flat position, the id, the rows:"

@@ -72,3 +72,5 @@ class QuantizedTable(FixedTable):
     def __init__(self, packed: Matrix, layout: RowLayout) -> None:
         super().__init__(packed)
         self.layout, self.dtype = layout, tf.float32
+        if isinstance(packed, tf.Variable):
+            marks.mark(packed)

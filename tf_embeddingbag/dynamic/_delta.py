@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from tf_embeddingbag._framework import files
-from tf_embeddingbag._framework.library import ops
 from tf_embeddingbag.dynamic._storage import NO_STAMP, UNRECORDED, Storage
 
 _VERSION = 2
@@ -41,7 +40,7 @@ class Delta:
 
 
 def export(storage: Storage, path: str | os.PathLike[str] | None, full: bool) -> Delta:
-    _check_eager("export_delta")
+    check_eager("export_delta")
     last = storage.stamps().exported
     storage.set_stamps(exported=NO_STAMP)  # If this fails, the next delta makes up for it.
     delta = _take(storage, None if full or last == NO_STAMP else last)
@@ -52,10 +51,7 @@ def export(storage: Storage, path: str | os.PathLike[str] | None, full: bool) ->
 
 
 def _take(storage: Storage, follows: int | None) -> Delta:
-    shares = [
-        ops.dynamic_table_take_changes(handle, T=storage.options.dtype, full=follows is None)
-        for handle in storage.handles
-    ]
+    shares = storage.take_changes(full=follows is None)
     if follows is not None and any(share.is_full for share in shares):
         return _take(storage, None)
     keys, values, removed = (tf.concat([share[i] for share in shares], axis=0) for i in range(3))
@@ -64,7 +60,7 @@ def _take(storage: Storage, follows: int | None) -> Delta:
 
 
 def apply(storage: Storage, delta: Delta) -> None:
-    _check_eager("apply_delta")
+    check_eager("apply_delta")
     options = storage.options
     found = f"{delta.key_dtype} keys and rows of {delta.values.shape[-1]} {delta.values.dtype.name}"
     wanted = f"{options.key_dtype.name} keys and rows of {options.dim} {options.dtype.name}"
@@ -122,6 +118,6 @@ def _parse(archive: Any) -> Delta:
     return Delta(keys, values, removed, key_dtype, seed, stamp, follows, version)
 
 
-def _check_eager(method: str) -> None:
+def check_eager(method: str) -> None:
     if not tf.executing_eagerly():
         raise RuntimeError(f"{method} runs eagerly. Call it outside tf.function.")

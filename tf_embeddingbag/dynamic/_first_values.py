@@ -4,6 +4,7 @@ It keeps to what LiteRT has too: no unsigned types, and only 32 bits in a shift 
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -14,19 +15,25 @@ from tf_embeddingbag.dynamic._options import Options
 _TRUNCATED_DRAWS = 6
 
 
-def first_values(options: Options, seed: int, keys: tf.Tensor) -> tf.Tensor:
-    """A row for each key of a vector. It is worked out in the accumulator's type."""
+def salt_of(seed: tf.Tensor) -> tf.Tensor:
+    return _halves(_scramble(seed))
+
+
+def salted(keys: tf.Tensor, salt: Any) -> tf.Tensor:
+    """All that a first value depends on. Those of several tables can be joined."""
+    return tf.bitcast(tf.bitwise.bitwise_xor(_halves(keys), salt), tf.int64)
+
+
+def first_values(options: Options, keys: tf.Tensor) -> tf.Tensor:
+    """A row for each salted key of a vector. It is worked out in the accumulator's type."""
     distribution, parameters = options.distribution()
     dtype = accumulator_dtype(options.dtype)
     if distribution == "constant":
         row = tf.constant(np.broadcast_to(parameters, [1, options.dim]), dtype)
         return tf.cast(tf.gather(row, tf.zeros_like(keys, tf.int32)), options.dtype)
 
-    with tf.init_scope():
-        salt = _halves(_scramble(tf.constant(seed, tf.int64))).numpy()
-    starts = _scramble(tf.bitcast(tf.bitwise.bitwise_xor(_halves(keys), salt), tf.int64))
     steps = np.arange(1, options.dim + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    bits = _scramble(starts[:, None] + steps.view(np.int64))
+    bits = _scramble(_scramble(keys)[:, None] + steps.view(np.int64))
     first, second = parameters.tolist()
     if distribution == "uniform":
         values = (second - first) * _uniform(_halves(bits)[..., 0], dtype)

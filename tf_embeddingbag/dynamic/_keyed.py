@@ -10,6 +10,8 @@ from tf_embeddingbag._backends.compiled import rereading
 from tf_embeddingbag._backends.compiled.calls import lookup_arguments, run_fused
 from tf_embeddingbag._backends.partition import Partition, Split
 from tf_embeddingbag._backends.requests import Request, Step, grouped
+from tf_embeddingbag._backends.serving import pooling as serving
+from tf_embeddingbag._backends.serving.fused import Job
 from tf_embeddingbag._backends.uses import uses_of, uses_to_fuse
 from tf_embeddingbag._framework import autodiff, tracing
 from tf_embeddingbag._framework.library import ops
@@ -17,7 +19,6 @@ from tf_embeddingbag._framework.slices import is_sparse
 from tf_embeddingbag._inputs.bags import (
     Bags,
     keep_only,
-    positions_in,
     renumbered,
     to_bags,
     with_dense_gradient,
@@ -35,7 +36,7 @@ from tf_embeddingbag._inputs.tensors import (
     map_values,
 )
 from tf_embeddingbag._tables.table import Lookup, Table, Training
-from tf_embeddingbag.dynamic import _frozen
+from tf_embeddingbag.dynamic import _copies
 from tf_embeddingbag.dynamic._keys import as_keys
 from tf_embeddingbag.dynamic._storage import Storage
 
@@ -83,10 +84,9 @@ class KeyedTable(Table):
     def gather(self, keys: Any) -> tuple[tf.Tensor, tf.Tensor]:
         """Each key's row, and whether the table holds it."""
         storage, keys = self.storage, self.storage.dense_keys(keys)
-        if frozen := _frozen.copy_of(storage):
-            rows, exists = frozen.gather(tf.reshape(keys, [-1]))
-            shape, dim = tf.shape(keys), storage.options.dim
-            return tf.reshape(rows, tf.concat([shape, [dim]], axis=0)), tf.reshape(exists, shape)
+        if copy := _copies.copy_of(storage):
+            rows, exists = copy.gather(keys)
+            return tf.cast(rows, self.dtype), exists
         anchor, counts = self._read_anchor(), storage.options.counts_occurrences
         if len(storage.shards) == 1:
             return tuple(ops.dynamic_table_lookup(storage.handles[0], keys, anchor, [], counts))
@@ -94,22 +94,19 @@ class KeyedTable(Table):
         return tf.gather(with_dense_gradient(rows), split.numbers), tf.gather(exists, split.numbers)
 
     def pool(self, bags: Bags, pooling: Pooling) -> tf.Tensor:
-        storage, padding = self.storage, pooling.padding_index
+        if copy := _copies.copy_of(self.storage):
+            return serving.pool_all([Job(copy, bags, pooling)])[0]
         if self._pools_in_place(bags, pooling):
             return _in_one_op({"": Lookup(self, bags, pooling)})[0]
-        if frozen := _frozen.copy_of(storage):
-            rows, _ = frozen.gather(tf.reshape(bags.ids, [-1]))
-            kept = tf.not_equal(bags.ids, padding or 0) | (padding is None)
-            numbers = tf.where(kept, positions_in(bags.ids), tf.constant(-1, tf.int64))
-        else:
-            anchor, split = self._read_anchor(), storage.partition.split(bags.ids, padding)
-            (rows, _), numbers = self._gather_distinct(split, anchor), split.numbers
-        return self.backend.pool(Request(rows, *renumbered(bags, pooling, numbers)))
+        anchor = self._read_anchor()
+        split = self.storage.partition.split(bags.ids, pooling.padding_index)
+        rows, _ = self._gather_distinct(split, anchor)
+        return self.backend.pool(Request(rows, *renumbered(bags, pooling, split.numbers)))
 
     def _pools_in_place(self, bags: Bags, pooling: Pooling) -> bool:
         # Forward mode takes no op with a table's handle and a tangent.
         is_copied = rereading.needs_a_copy(bags, pooling) or autodiff.has_tangent(bags.weights)
-        return len(self.storage.shards) == 1 and not (is_copied or _frozen.copy_of(self.storage))
+        return len(self.storage.shards) == 1 and not is_copied
 
     def _kind(self) -> tuple[tf.DType, str]:
         """Tables of one shard can share an op if these agree."""
@@ -117,6 +114,10 @@ class KeyedTable(Table):
 
     @classmethod
     def pool_all(cls, lookups: dict[str, Any]) -> dict[str, tf.Tensor]:
+        copies = [_copies.copy_of(lookup.table.storage) for lookup in lookups.values()]
+        pairs = zip(copies, lookups.values(), strict=True)
+        if jobs := [Job(copy, own.bags, own.pooling) for copy, own in pairs if copy]:
+            return dict(zip(lookups, serving.pool_all(jobs), strict=True))
         # Eagerly, a gradient could not tell which results of one op the loss leaves out.
         is_apart = tf.executing_eagerly() and autodiff.is_recording()
         items = [item for item in lookups.items() if item[1].table._pools_in_place(*item[1][1:])]

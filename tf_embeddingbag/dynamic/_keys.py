@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_embeddingbag._inputs.checks import Check, asserting
+from tf_embeddingbag._inputs.checks import Check, asserting, gated
 from tf_embeddingbag._inputs.ids import check_id_dtype, without_stand_ins
 from tf_embeddingbag._inputs.tensors import AnyTensor, as_any_tensor, cast, map_values
 
@@ -32,8 +32,8 @@ def _if_small(keys: tf.Tensor) -> tf.Tensor:
     flat = tf.reshape(keys, [-1])
     misfits = tf.boolean_mask(flat, tf.not_equal(tf.cast(tf.cast(flat, tf.int32), tf.int64), flat))
     message = ["The table's keys are int32, in which these do not fit:", misfits]
-    with asserting([Check(tf.equal(tf.size(misfits), 0), message)]):
-        return tf.identity(keys)
+    with asserting(checks := [Check(tf.equal(tf.size(misfits), 0), message)]):
+        return tf.identity(gated(keys, checks))
 
 
 def _fingerprint(strings: tf.Tensor) -> tf.Tensor:

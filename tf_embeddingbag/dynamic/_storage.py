@@ -42,6 +42,7 @@ class Storage(saving.SavedInParts):
 
     def __init__(self, options: Options, devices: Sequence[str] | None, name: str) -> None:
         self.options = options
+        self.takes = 0  # Tells one who takes its changes whether another has.
         devices = _host_devices(devices)
         self.partition = Partition.of_keys(len(devices))
         self.part_names = self.partition.cut(PART_NAMES)
@@ -80,6 +81,14 @@ class Storage(saving.SavedInParts):
         stamps = list(self.stamps()._replace(**changes))
         for handle in self.handles:
             ops.dynamic_table_stamps(handle, stamps)
+
+    def take_changes(self, full: bool = False, with_values: bool = True) -> list[Any]:
+        """Each shard's, since the last call."""
+        self.takes += 1
+        return [
+            ops.dynamic_table_take_changes(handle, self.options.dtype, full, with_values)
+            for handle in self.handles
+        ]
 
     def dense_keys(self, keys: Any) -> tf.Tensor:
         return require_dense(as_keys(keys, self.options.key_dtype), "keys")
@@ -121,7 +130,7 @@ class Storage(saving.SavedInParts):
         values: tf.Tensor | None = None,
         removed: tf.Tensor | None = None,
         clear: bool = False,
-        seed: int | None = None,
+        seed: int | tf.Tensor | None = None,
     ) -> tf.Operation | None:
         """`keys` and `removed` are int64 vectors, and `values` has a row for each key."""
         nothing = tf.zeros([0], tf.int64)

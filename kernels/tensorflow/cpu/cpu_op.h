@@ -25,6 +25,20 @@ class CpuOp : public tf::OpKernel {
   virtual absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const = 0;
 };
 
+// An op with one boolean attribute.
+class FlaggedOp : public CpuOp {
+ public:
+  FlaggedOp(tf::OpKernelConstruction* context, absl::string_view name) : CpuOp(context) {
+    OP_REQUIRES_OK(context, context->GetAttr(name, &flag_));
+  }
+
+ protected:
+  bool flag() const { return flag_; }
+
+ private:
+  bool flag_ = false;
+};
+
 // As cpu::RunBalanced. Returns the first job's error, whichever thread met one first.
 absl::Status RunJobs(const std::vector<double>& costs, const cpu::Threads& threads,
                      absl::FunctionRef<absl::Status(int job, const cpu::Threads& threads)> run);

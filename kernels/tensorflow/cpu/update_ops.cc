@@ -43,7 +43,7 @@ class SparseUpdateOp final : public CpuOp {
   template <typename T>
   absl::Status RunAs(tf::OpKernelContext* context, const cpu::Threads& threads) const {
     Tables variables;
-    TF_RETURN_IF_ERROR(reader_.Open(context, variables));
+    TF_RETURN_IF_ERROR(reader_.Open(context, variables, /*notes_rows=*/true));
     std::vector<UpdateReader::Sparse<T>> steps;
     std::vector<double> costs;
     const auto read = [&](int table) -> absl::Status {
@@ -56,7 +56,9 @@ class SparseUpdateOp final : public CpuOp {
       TF_RETURN_IF_ERROR(Blame(reader_, table, read(table)));
     }
     cpu::RunBalanced(costs, threads, [&](int table, const cpu::Threads& share) {
-      cpu::SparseUpdate<T>::Run(steps[table].update, steps[table].gradient, share);
+      const auto& gradient = steps[table].gradient;
+      variables.NoteRows(table, gradient.ids, gradient.values.rows);
+      cpu::SparseUpdate<T>::Run(steps[table].update, gradient, share);
     });
     return absl::OkStatus();
   }
@@ -78,7 +80,7 @@ class BagUpdateOp final : public CpuOp {
   template <typename V>
   absl::Status RunAs(tf::OpKernelContext* context, const cpu::Threads& threads) const {
     Tables variables;
-    TF_RETURN_IF_ERROR(updates_.Open(context, variables));
+    TF_RETURN_IF_ERROR(updates_.Open(context, variables, /*notes_rows=*/true));
     std::vector<Update<V>> updates;
     std::vector<UsesOfTable<V>> uses(updates_.tables());
     std::vector<double> costs;
@@ -94,6 +96,9 @@ class BagUpdateOp final : public CpuOp {
       TF_RETURN_IF_ERROR(Blame(updates_, table, read(table)));
     }
     return RunJobs(costs, threads, [&](int table, const cpu::Threads& share) {
+      for (const Use<V>& use : uses[table].uses) {
+        variables.NoteRows(table, use.bags.ids, use.bags.splits.positions());
+      }
       const bool valid = cpu::UpdateFromBags(updates[table], uses[table].uses, share);
       return valid ? absl::OkStatus() : Blame(updates_, table, uses[table].CheckIds());
     });

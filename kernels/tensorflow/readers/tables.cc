@@ -52,6 +52,21 @@ absl::Status Unshare(tf::OpKernelContext* context, tf::Tensor& tensor) {
 
 }  // namespace
 
+absl::StatusOr<tf::core::RefCountPtr<tf::Var>> FindVariable(tf::OpKernelContext* context,
+                                                            int input) {
+  const tf::Tensor& handle = context->input(input);
+  if (handle.NumElements() != 1) {
+    return Invalid("Input ", input, " must be one variable handle, but has shape ",
+                   handle.shape().DebugString(), ".");
+  }
+  tf::core::RefCountPtr<tf::Var> variable;
+  const absl::Status found =
+      tf::LookupResource(context, handle.flat<tf::ResourceHandle>()(0), &variable);
+  if (found.ok()) return variable;
+  return absl::FailedPreconditionError(
+      absl::StrCat("The handle is not an initialized variable: ", found.message()));
+}
+
 absl::Status Tables::OpenForReading(tf::OpKernelContext* context, int count, tf::DataType dtype) {
   if (context->input_dtype(0) != tf::DT_RESOURCE) {
     for (int table = 0; table < count; ++table) {
@@ -71,7 +86,7 @@ absl::Status Tables::OpenForReading(tf::OpKernelContext* context, int count, tf:
 }
 
 absl::Status Tables::OpenForWriting(tf::OpKernelContext* context,
-                                    const std::vector<tf::DataType>& dtypes) {
+                                    const std::vector<tf::DataType>& dtypes, int noted) {
   const auto count = static_cast<int>(dtypes.size());
   TF_ASSIGN_OR_RETURN(const auto distinct, FindVariables(context, count));
   if (distinct.size() != dtypes.size()) return Invalid("A table and its slots must all differ.");
@@ -79,7 +94,11 @@ absl::Status Tables::OpenForWriting(tf::OpKernelContext* context,
   for (tf::Var* variable : distinct) write_locks_.emplace_back(*variable->mu());
   for (int i = 0; i < count; ++i) {
     TF_RETURN_IF_ERROR(CheckContents(*variables_[i], dtypes[i]));
-    TF_RETURN_IF_ERROR(Unshare(context, *variables_[i]->tensor()));
+    tf::Tensor& contents = *variables_[i]->tensor();
+    const bool may_have_log = i < noted && !contents.RefCountIsOne();
+    ChangeLog* log = may_have_log ? ChangeLog::Of(variables_[i].get()) : nullptr;
+    logs_.push_back(log != nullptr && log->SharesAloneWith(contents) ? log : nullptr);
+    if (logs_.back() == nullptr) TF_RETURN_IF_ERROR(Unshare(context, contents));
     if (RunsOnHost(context)) ConsiderHugePages(variables_[i].get());
   }
   return absl::OkStatus();
@@ -88,18 +107,8 @@ absl::Status Tables::OpenForWriting(tf::OpKernelContext* context,
 absl::StatusOr<std::set<tf::Var*>> Tables::FindVariables(tf::OpKernelContext* context, int count) {
   std::set<tf::Var*> distinct;
   for (int input = 0; input < count; ++input) {
-    const tf::Tensor& handle = context->input(input);
-    if (handle.NumElements() != 1) {
-      return Invalid("Input ", input, " must be one variable handle, but has shape ",
-                     handle.shape().DebugString(), ".");
-    }
-    auto& variable = variables_.emplace_back();
-    const absl::Status found =
-        tf::LookupResource(context, handle.flat<tf::ResourceHandle>()(0), &variable);
-    if (!found.ok()) {
-      return absl::FailedPreconditionError(
-          absl::StrCat("The handle is not an initialized variable: ", found.message()));
-    }
+    TF_ASSIGN_OR_RETURN(auto found, FindVariable(context, input));
+    const auto& variable = variables_.emplace_back(std::move(found));
     distinct.insert(variable.get());
     tensors_.push_back(variable->tensor());
   }

@@ -169,7 +169,9 @@ class ExportOp final : public FlaggedOp {
 
 class TakeChangesOp final : public FlaggedOp {
  public:
-  explicit TakeChangesOp(tf::OpKernelConstruction* context) : FlaggedOp(context, "full") {}
+  explicit TakeChangesOp(tf::OpKernelConstruction* context) : FlaggedOp(context, "full") {
+    OP_REQUIRES_OK(context, context->GetAttr("with_values", &with_values_));
+  }
 
  private:
   using Op = at::DynamicTableTakeChanges;
@@ -181,7 +183,7 @@ class TakeChangesOp final : public FlaggedOp {
       const auto row_at = [&](int64_t i) { return changes.rows[i]; };
       const auto key_at = [&](int64_t i) { return table.rows().keys()[row_at(i)]; };
       TF_RETURN_IF_ERROR(SetVector(context, Op::kKeys, size, key_at));
-      TF_RETURN_IF_ERROR(SetValues(context, Op::kValues, table, size, row_at));
+      TF_RETURN_IF_ERROR(SetValues(context, Op::kValues, table, with_values_ ? size : 0, row_at));
       TF_RETURN_IF_ERROR(SetVector(context, Op::kRemovedKeys, changes.removed_keys.size(),
                                    [&](int64_t i) { return changes.removed_keys[i]; }));
       TF_RETURN_IF_ERROR(SetScalar(context, Op::kIsFull, changes.is_everything));
@@ -189,6 +191,8 @@ class TakeChangesOp final : public FlaggedOp {
       return absl::OkStatus();
     });
   }
+
+  bool with_values_ = true;
 };
 
 REGISTER_KERNEL_BUILDER(Name("DynamicTableEdit").Device(tf::DEVICE_CPU), EditOp);

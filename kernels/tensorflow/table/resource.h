@@ -65,20 +65,6 @@ absl::Status WriteTable(tf::OpKernelContext* context, tf::DataType dtype, const 
   return use(resource->table);
 }
 
-// An op with one boolean attribute.
-class FlaggedOp : public CpuOp {
- public:
-  FlaggedOp(tf::OpKernelConstruction* context, absl::string_view name) : CpuOp(context) {
-    OP_REQUIRES_OK(context, context->GetAttr(name, &flag_));
-  }
-
- protected:
-  bool flag() const { return flag_; }
-
- private:
-  bool flag_ = false;
-};
-
 // All elements of an int64 tensor.
 absl::StatusOr<dynamic::Keys> ReadKeys(const tf::Tensor& keys);
 

@@ -132,15 +132,15 @@ def _seed(found, table):
     equal(found, table.SEED)
 
 
-def _with_flag(name):
+def _with_flags(*names):
     def generate(rng):
         table = Table.make(rng)
-        return {"table": table, "T": table.values.dtype, name: flip(rng)}
+        return {"table": table, "T": table.values.dtype} | {name: flip(rng) for name in names}
 
     return generate
 
 
-@judges("DynamicTableExport", _with_flag("with_values"))
+@judges("DynamicTableExport", _with_flags("with_values"))
 def _export(results, table, T, with_values):
     assert table.values.dtype == T
     equal(np.sort(results.keys), np.sort(table.keys))
@@ -148,11 +148,11 @@ def _export(results, table, T, with_values):
     equal(results.scores, np.zeros(len(table.keys)))
 
 
-@judges("DynamicTableTakeChanges", _with_flag("full"))
-def _take_changes(results, table, T, full):
+@judges("DynamicTableTakeChanges", _with_flags("full", "with_values"))
+def _take_changes(results, table, T, full, with_values):
     assert (T, results.is_full, results.removed_keys.shape) == (table.values.dtype, True, (0,))
     equal(np.sort(results.keys), np.sort(table.keys))
-    equal(wide(results.values), table.rows(results.keys))
+    equal(wide(results.values), table.rows(results.keys)[: None if with_values else 0])
 
 
 def _generate_count(rng):

@@ -264,3 +264,12 @@ def _merge_slices(results, indices, values, num_rows):
     rows, sums = _merge(indices, values, values.shape[1:])
     equal(results.merged_indices, rows)
     close(results.merged_values, sums)
+
+
+def _generate_take(rng):
+    return {"table": Variable(bags.make_table(rng, pick(rng, FLOATS))), "stop": flip(rng)}
+
+
+@judges("ResourceTakeChangedRows", _generate_take)
+def _take_changed_rows(results, table, stop):
+    assert (results.is_full, results.rows.shape, table.is_unchanged()) == (True, (0,), True)

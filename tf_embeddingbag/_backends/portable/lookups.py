@@ -1,7 +1,7 @@
 """The same lookups in stock TensorFlow ops, with no shape that depends on the values of ids.
 
-Stock ops cannot raise under XLA or LiteRT, so besides being asserted, a bad id makes its bag NaN, and
-any other failed check makes every bag NaN.
+Stock ops cannot raise under XLA, so besides being asserted, a bad id makes its bag NaN, and any
+other failed check makes every bag NaN.
 """
 
 import functools
@@ -21,8 +21,6 @@ from tf_embeddingbag._inputs.tensors import Matrix, accumulator_dtype, shape_of
 class _DenseLayout:
     """Bags along the last axis of the ids. Values have one more axis, for columns."""
 
-    checks: tuple[Check, ...] = ()
-
     def __init__(self, ids: tf.Tensor) -> None:
         self.positions = tf.range(tf.shape(ids)[-1])[:, None]
 
@@ -41,10 +39,6 @@ class _RaggedLayout:
 
     def __init__(self, ids: tf.Tensor, row_splits: tf.Tensor) -> None:
         size = tf.size(ids, tf.int64)
-        in_order = tf.reduce_all(row_splits[:-1] <= row_splits[1:])
-        holds = in_order & tf.equal(row_splits[0], 0) & tf.equal(row_splits[-1], size)
-        message = ["row_splits must rise from 0 to the number of ids.", row_splits, size]
-        self.checks: tuple[Check, ...] = (Check(holds, message),)
         self.positions = tf.range(tf.size(ids))[:, None]
         self._count = tf.size(row_splits) - 1
         starts = _histogram(tf.clip_by_value(row_splits[1:-1], 0, size), size + 1)
@@ -94,14 +88,28 @@ def pool_packed(
     pooling: Pooling,
 ) -> tf.Tensor:
     def read(ids: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
-        return layout.unpack(gather(_only(kept, ids)))
+        return layout.unpack(gather(only(kept, ids)))
 
     return pool_rows(read, rows, tf.float32, bags, pooling)
 
 
+def checks_of(bags: Bags) -> tuple[Check, ...]:
+    """All but that of the ids."""
+    ids, splits, checks = bags.ids, bags.row_splits, bags.checks
+    if splits is not None:
+        size, in_order = tf.size(ids, tf.int64), tf.reduce_all(splits[:-1] <= splits[1:])
+        holds = in_order & tf.equal(splits[0], 0) & tf.equal(splits[-1], size)
+        checks += (
+            Check(holds, ["row_splits must rise from 0 to the number of ids.", splits, size]),
+        )
+    if bags.weights is not None:
+        checks += same_shape(bags.weights, ids, "weights must have the shape of indices.")
+    return checks
+
+
 def pool_rows(
     read: _Read,
-    row_count: tf.Tensor,
+    row_count: tf.Tensor | None,
     dtype: tf.DType,
     bags: Bags,
     pooling: Pooling,
@@ -109,9 +117,7 @@ def pool_rows(
     """`read(ids, kept)` gives a vector of `dtype` for each id: its row if it is kept."""
     ids = tf.cast(bags.ids, tf.int64)
     layout = _DenseLayout(ids) if bags.row_splits is None else _RaggedLayout(ids, bags.row_splits)
-    checks = bags.checks + layout.checks
-    if bags.weights is not None:
-        checks += same_shape(bags.weights, ids, "weights must have the shape of indices.")
+    checks = checks_of(bags)
     kept, bad, id_checks = pooling.classify(ids, row_count)
 
     with asserting(checks + id_checks):
@@ -119,17 +125,17 @@ def pool_rows(
         # From here on, whatever belongs to an entry has an axis for columns.
         kept, bad = tf.expand_dims(kept, -1), tf.expand_dims(bad, -1)
         weights = tf.ones_like(ids, dtype) if bags.weights is None else bags.weights
-        weights = _only(kept, tf.expand_dims(weights, -1))
+        weights = only(kept, tf.expand_dims(weights, -1))
         divisor, kept = _divisors(pooling.combiner, weights, kept, layout)
-        rows = _only(kept, read(ids, tf.squeeze(kept, -1)))
+        rows = only(kept, read(ids, tf.squeeze(kept, -1)))
         if pooling.max_norm is not None:
-            rows = _clip(rows, pooling.max_norm)
+            rows = clip(rows, pooling.max_norm)
         if pooling.combiner == "max":
             wins = _winners(tf.stop_gradient(rows * weights), kept, layout)
             # Selected apart, so that an infinite loser cannot spoil a gradient.
-            pooled = layout.sum(_only(wins, rows)) * layout.sum(_only(wins, weights))
+            pooled = layout.sum(only(wins, rows)) * layout.sum(only(wins, weights))
         else:
-            pooled = layout.sum(rows * _only(kept, weights))
+            pooled = layout.sum(rows * only(kept, weights))
         if divisor is not None:
             pooled /= divisor
 
@@ -161,7 +167,7 @@ def _order(
 ) -> Ordering:
     """Sorts entries by bag, and within a bag in the order `ties`."""
     order = tf.gather(ties, tf.argsort(tf.gather(bag_of, ties), stable=True))
-    row_splits = tf.cumsum(_histogram(_only(inside, bag_of + 1), count + 1))
+    row_splits = tf.cumsum(_histogram(only(inside, bag_of + 1), count + 1))
     return Ordering(row_splits, tf.cast(order, tf.int64), (Check(tf.reduce_all(inside), message),))
 
 
@@ -177,7 +183,7 @@ def gather(gather_trained: _Gather, table: Matrix, ids: tf.Tensor, kept: tf.Tens
         stand_in = tf.maximum(tf.reduce_max(tf.where(kept, ids, tf.constant(-1, ids.dtype))), -1)
         rows = tf.cast(gather_trained(table, tf.where(kept, ids, stand_in)), dtype)
     else:
-        rows = tf.cast(tf.gather(table, _only(kept, ids)), dtype)
+        rows = tf.cast(tf.gather(table, only(kept, ids)), dtype)
     if table.shape.rank == 2:
         return rows
     width = tf.reduce_prod(shape_of(table)[1:])
@@ -207,7 +213,7 @@ def _divisors(
     return of_total(tf.where(is_zero, tf.ones_like(total), total)), kept & ~layout.spread(is_zero)
 
 
-def _clip(rows: tf.Tensor, max_norm: float) -> tf.Tensor:
+def clip(rows: tf.Tensor, max_norm: float) -> tf.Tensor:
     limit = tf.convert_to_tensor(max_norm, rows.dtype)
     squared_norm = tf.reduce_sum(tf.square(rows), axis=-1, keepdims=True)
     within = tf.sqrt(tf.stop_gradient(squared_norm)) <= limit
@@ -221,7 +227,7 @@ def _winners(values: tf.Tensor, kept: tf.Tensor, layout: _Layout) -> tf.Tensor:
     # unsorted_segment_max never returns less than the lowest finite number, so the tiers below
     # and above the finite numbers are told apart first.
     is_nan = tf.math.is_nan(values)
-    tier = _only(kept, 1 + tf.cast(values > -math.inf, tf.int32) + 2 * tf.cast(is_nan, tf.int32))
+    tier = only(kept, 1 + tf.cast(values > -math.inf, tf.int32) + 2 * tf.cast(is_nan, tf.int32))
     contends = kept & tf.equal(tier, layout.spread(layout.max(tier)))
     numbers = tf.where(contends & ~is_nan, values, tf.constant(-math.inf, values.dtype))
     best = contends & (tf.not_equal(tier, 2) | tf.equal(values, layout.spread(layout.max(numbers))))
@@ -233,6 +239,6 @@ def _histogram(values: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
     return tf.math.unsorted_segment_sum(tf.ones_like(values), values, size)
 
 
-def _only(where: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+def only(where: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
     """Zeroes the other values. A product would let NaN and infinity through."""
     return tf.where(where, values, tf.zeros([], values.dtype))

@@ -10,9 +10,11 @@ from keras.src.legacy.saving import legacy_h5_format
 from keras.src.models.functional import Functional
 from tensorflow.python.saved_model.load import Loader
 
+from tf_embeddingbag._backends.serving.recipe import Recipe
+from tf_embeddingbag._deltas import chain
 from tf_embeddingbag._framework import tf_variables, tracing
 from tf_embeddingbag._framework.patching import wrap
-from tf_embeddingbag._serving.export import stock_ops
+from tf_embeddingbag._serving.scopes import stock_ops
 from tf_embeddingbag._tables import places
 from tf_embeddingbag._tables.sharing import holds_ours
 from tf_embeddingbag.dynamic._anchor import Anchor
@@ -52,7 +54,7 @@ def _export(
     own = vars(model).get("call")
     vars(model)["call"] = tracing.tracing_anew()(model.call)
     try:
-        with stock_ops():
+        with stock_ops(Recipe()):
             return export(model, filepath, format, *args, **kwargs)
     finally:
         del vars(model)["call"]
@@ -84,13 +86,17 @@ def _keep_empty_tensors(split: Any, policy: Any, shardable_tensors: Any) -> list
 
 @wrap(keras.Layer, "_trackable_children")
 def _with_contained_layers(find: Any, layer: keras.Layer, *args: Any, **kwargs: Any) -> Any:
-    """Keras leaves a layer in a list or a dict to the optimizer, which holds no frozen table."""
+    """Keras leaves a layer in a list or a dict to the optimizer, which holds no frozen table.
+
+    A checkpoint also keeps a model's place in its chain of deltas.
+    """
     children = find(layer, *args, **kwargs)
     missing = {id(inner) for inner in layer._layers if holds_ours(inner)}
     if missing := missing - set(map(id, children.values())):
         for name, container in _containers_of(layer).items():
             children |= {path: own for path, own in _leaves(name, container) if id(own) in missing}
-    return children
+    is_checkpoint = (args[0] if args else kwargs.get("save_type", "checkpoint")) == "checkpoint"
+    return children | chain.saved_children(layer) if is_checkpoint else children
 
 
 def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -1,0 +1,1 @@
+"""Stock ops for an export, which needs neither gradients nor static shapes."""
