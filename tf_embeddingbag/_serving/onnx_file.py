@@ -48,7 +48,7 @@ def write(endpoint: Endpoint, path: str) -> None:
                 tf.function(call, autograph=False),
                 [*endpoint.flat_specs, *tables.specs()],
                 opset=_OPSET,
-                custom_op_handlers={"FloorMod": (_floor_mod, [])},
+                custom_op_handlers={"FloorMod": (_floor_mod, []), "SelectV2": (_select, [])},
             )
         _check(model)
         _save(model, tables.arrays, Path(path))
@@ -104,16 +104,30 @@ def _refuse_what_onnx_lacks(function: Any, copies: dict[Any, Any]) -> None:
         )
 
 
-def _floor_mod(graph: Any, node: Any, *_: Any, **__: Any) -> Any:
+def _floor_mod(graph: Any, node: Any, *_: Any) -> None:
     """That of tf2onnx gives a negative integer a negative remainder."""
-    import onnx
-    import tf2onnx
+    from tf2onnx.onnx_opset.math import FloorModOp
 
-    if onnx.helper.tensor_dtype_to_np_dtype(graph.get_dtype(node.input[0])).kind in "iu":
+    if _dtype_of(graph, node).kind in "iu":
         node.type = "Mod"
     else:
-        tf2onnx.onnx_opset.math.FloorModOp.version_7(graph, node)
-    return node
+        FloorModOp.version_7(graph, node)
+
+
+def _select(graph: Any, node: Any, *_: Any) -> None:
+    """That of tf2onnx multiplies, which lets through a NaN that was not selected."""
+    from tf2onnx.onnx_opset.controlflow import Select
+
+    if _dtype_of(graph, node).name in ("float16", "float32", "float64", "int32", "int64"):
+        node.type = "Where"
+    else:
+        Select.version_9(graph, node)
+
+
+def _dtype_of(graph: Any, node: Any) -> Any:
+    from onnx.helper import tensor_dtype_to_np_dtype
+
+    return tensor_dtype_to_np_dtype(graph.get_dtype(node.input[1]))
 
 
 @contextlib.contextmanager

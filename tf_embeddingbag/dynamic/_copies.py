@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tf_embeddingbag._backends.serving.sources import Entries, Floats, Source, readable
 from tf_embeddingbag._framework import tf_variables
-from tf_embeddingbag._framework.branches import either
+from tf_embeddingbag._framework.branches import rarely
 from tf_embeddingbag._framework.scoped import Scoped
 from tf_embeddingbag._framework.tf_variables import ResourceVariable
 from tf_embeddingbag._inputs.tensors import accumulator_dtype
@@ -66,7 +66,7 @@ class Copy(Source):
         """First values take dozens of ops, so they are made at once, and only if any is needed."""
         found = [copy.find(own.ids) for copy, own in zip(sources, entries, strict=True)]
         pairs = zip(found, entries, strict=True)
-        sums = [source.sums(own._replace(ids=places)) for (source, places, _), own in pairs]
+        sums = [each.source.sums(Entries(each.places, own.bag_of, own.bags)) for each, own in pairs]
         if sources[0].options.unseen == "zeros":
             return sums
 
@@ -80,7 +80,7 @@ class Copy(Source):
             return [held + own.sum(share) for held, own, share in triples]
 
         holds_all = tf.reduce_all(tf.concat([each.exists for each in found], axis=0))
-        return either(holds_all, lambda: sums, with_first_values)
+        return rarely(~holds_all, with_first_values, lambda: sums)
 
     def _first_values(self, salted_keys: tf.Tensor) -> tf.Tensor:
         rows = _first_values.first_values(self.options, salted_keys)

@@ -135,9 +135,11 @@ def pool_rows(
             # Selected apart, so that an infinite loser cannot spoil a gradient.
             pooled = layout.sum(only(wins, rows)) * layout.sum(only(wins, weights))
         else:
-            pooled = layout.sum(rows * only(kept, weights))
+            pooled = layout.sum(rows if bags.weights is None else rows * only(kept, weights))
         if divisor is not None:
             pooled /= divisor
+        if not checks + id_checks:
+            return pooled
 
         sound = tf.equal(layout.sum(tf.cast(bad, tf.int32)), 0)
         sound = functools.reduce(tf.logical_and, (check.holds for check in checks), sound)

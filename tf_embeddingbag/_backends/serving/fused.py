@@ -3,6 +3,7 @@
 Only the ids that count are read, and no op checks them: those that read rows raise by themselves.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,6 @@ import tensorflow as tf
 from tf_embeddingbag._backends.portable import lookups
 from tf_embeddingbag._backends.requests import grouped
 from tf_embeddingbag._backends.serving.sources import Entries, Source
-from tf_embeddingbag._framework.branches import either
 from tf_embeddingbag._inputs.bags import Bags
 from tf_embeddingbag._inputs.checks import asserting
 from tf_embeddingbag._inputs.pooling import DIVISORS, Pooling
@@ -28,25 +28,23 @@ def can_fuse(job: Job) -> bool:
     return is_known and (job.pooling.combiner != "max" or _is_single(job))
 
 
-def pool_all(jobs: Sequence[Job]) -> list[tf.Tensor]:
-    """Features with one id seldom have padding, so one test for it spares them all the search."""
-    singles, others = ([job for job in jobs if _is_single(job) == own] for own in (True, False))
-    pooled = _pool(others, _entries)
-    padded = [job for job in singles if job.pooling.padding_index is not None]
-    has_padding = [
-        tf.reduce_any(tf.equal(tf.concat([_flat_ids(job) for job in own], 0), _padding(own[0])))
-        for own in grouped(padded, _padding)
+def pool_unpadded(jobs: Sequence[Job]) -> list[tf.Tensor]:
+    """Unless `has_padded_singles`."""
+    return _pool(jobs, lambda job: _each_alone(job) if _is_single(job) else _entries(job))
+
+
+def pool_any(jobs: Sequence[Job]) -> list[tf.Tensor]:
+    return _pool(jobs, _entries)
+
+
+def has_padded_singles(jobs: Sequence[Job]) -> tf.Tensor | None:
+    """Features with one id seldom have padding, so one test spares them all the search for it."""
+    singles = [job for job in jobs if _is_single(job) and _padding(job) is not None]
+    found = [
+        tf.reduce_any(tf.equal(tf.concat(list(map(_column, own)), axis=0), _padding(own[0])))
+        for own in grouped(singles, _padding)
     ]
-    if has_padding:
-        pooled += either(
-            tf.reduce_any(has_padding) if has_padding[1:] else has_padding[0],
-            lambda: _pool(singles, _entries),
-            lambda: _pool(singles, _each_alone),
-        )
-    else:
-        pooled += _pool(singles, _each_alone)
-    by_job = dict(zip(map(id, others + singles), pooled, strict=True))
-    return [_shaped(by_job[id(job)], job) for job in jobs]
+    return functools.reduce(tf.logical_or, found) if found else None
 
 
 def _is_single(job: Job) -> bool:
@@ -60,12 +58,13 @@ def _padding(job: Job) -> int | None:
     return job.pooling.padding_index
 
 
-def _flat_ids(job: Job) -> tf.Tensor:
-    return tf.reshape(tf.cast(job.bags.ids, tf.int64), [-1])
+def _column(job: Job) -> tf.Tensor:
+    ids = tf.cast(job.bags.ids, tf.int64)
+    return ids if ids.shape.rank == 2 else tf.reshape(ids, [-1, 1])
 
 
 def _each_alone(job: Job) -> Entries:
-    return Entries(_flat_ids(job))
+    return Entries(tf.reshape(column := _column(job), [-1]), column=column)
 
 
 def _entries(job: Job) -> Entries:
@@ -85,10 +84,11 @@ def _entries(job: Job) -> Entries:
             kept = tf.ones_like(ids, tf.bool)
         places = tf.where(kept)
     ids, weights = (own if own is None else tf.gather_nd(own, places) for own in (ids, weights))
+    first_axis = tf.unstack(places, kept.shape.rank, axis=1)[0]  # Which is faster than a slice.
     if bags.row_splits is None:
-        return Entries(ids, places[:, 0], tf.shape(kept)[0], weights)
+        return Entries(ids, first_axis, tf.unstack(tf.shape(kept), 2)[0], weights)
     ends = bags.row_splits[1:]
-    return Entries(ids, tf.searchsorted(ends, places[:, 0], "right"), tf.size(ends), weights)
+    return Entries(ids, tf.searchsorted(ends, first_axis, "right"), tf.size(ends), weights)
 
 
 def _pool(jobs: Sequence[Job], list_entries: Callable[[Job], Entries]) -> list[tf.Tensor]:
@@ -98,10 +98,11 @@ def _pool(jobs: Sequence[Job], list_entries: Callable[[Job], Entries]) -> list[t
     for own in grouped(plain, lambda i: jobs[i].source.kind()):
         sources = [jobs[i].source for i in own]
         sums |= zip(own, sources[0].sums_of_all(sources, [entries[i] for i in own]), strict=True)
-    return [
-        _divided(sums[i] if i in sums else _sums_of_scaled_rows(job, own), job, own)
-        for i, (job, own) in enumerate(zip(jobs, entries, strict=True))
-    ]
+    results = []
+    for i, (job, own) in enumerate(zip(jobs, entries, strict=True)):
+        pooled = sums[i] if i in sums else _sums_of_scaled_rows(job, own)
+        results.append(_shaped(_divided(pooled, job, own), job))
+    return results
 
 
 def _sums_of_scaled_rows(job: Job, entries: Entries) -> tf.Tensor:

@@ -1,4 +1,4 @@
-"""Gives each lookup of an export two forms, of which the server keeps one when it loads."""
+"""Gives each lookup of an export two forms, of which a runtime uses the one that suits it."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,12 @@ def pool_all(jobs: Sequence[Job]) -> list[tf.Tensor]:
     fuses = (own := recipe.get()) is not None and own.fuses and not tracing.is_tracing_for_xla()
     pooled = {}
     if joint := [job for job in jobs if fuses and fused.can_fuse(job)]:
-        results = by_device(lambda: fused.pool_all(joint), lambda: list(map(_portable, joint)))
+        is_padded = fused.has_padded_singles(joint)
+        results = by_device(
+            lambda: fused.pool_unpadded(joint),
+            lambda: list(map(_portable, joint)),
+            None if is_padded is None else (is_padded, lambda: fused.pool_any(joint)),
+        )
         for job, result in zip(joint, results, strict=True):
             result.set_shape(_shape_of_result(job))
             pooled[id(job)] = result
@@ -31,8 +36,16 @@ def _portable(job: Job) -> tf.Tensor:
     def read(ids: tf.Tensor, kept: tf.Tensor) -> tf.Tensor:
         return source.rows(lookups.only(kept, ids))
 
+    def read_or_raise(ids: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
+        """ONNX refuses an id past the end, but counts a negative one from there."""
+        is_no_padding, _, _ = pooling.classify(ids, None)
+        return read(tf.where(ids < 0, size, ids), is_no_padding)
+
     size = None if source.size is None else tf.constant(source.size, tf.int64)
-    pooled = lookups.pool_rows(read, size, accumulator_dtype(source.dtype), bags, pooling)
+    is_onnx = (own := recipe.get()) is not None and own.stand_in is not None
+    needs_no_check = is_onnx and size is not None and pooling.out_of_range == "error"
+    reading = (read_or_raise, None) if needs_no_check else (read, size)
+    pooled = lookups.pool_rows(*reading, accumulator_dtype(source.dtype), bags, pooling)
     return tf.cast(pooled, source.dtype)
 
 

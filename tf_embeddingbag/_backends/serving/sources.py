@@ -17,6 +17,7 @@ class Entries(NamedTuple):
     bag_of: tf.Tensor | None = None  # None if each is a bag of its own.
     bags: tf.Tensor | None = None  # Their number.
     weights: tf.Tensor | None = None
+    column: tf.Tensor | None = None  # The ids as `[count, 1]`, if they came so.
 
     def select(self, is_wanted: tf.Tensor) -> "Entries":
         """Some of them, in the same bags and without weights."""
@@ -27,15 +28,17 @@ class Entries(NamedTuple):
 
     def sum_from(self, matrix: tf.Tensor) -> tf.Tensor:
         """For each bag, the sum of the rows that its ids name. Both ops raise on a bad id."""
-        if self.bag_of is None:
-            return tf.gather(matrix, self.ids)
+        if self.bag_of is None:  # `tf.gather` would wake other threads for a few rows.
+            column = tf.expand_dims(self.ids, 1) if self.column is None else self.column
+            return tf.gather_nd(matrix, column)
         return tf.sparse.segment_sum(matrix, self.ids, self.bag_of, num_segments=self.bags)
 
     def sum(self, rows: tf.Tensor) -> tf.Tensor:
-        """The same from a row for each entry. `unsorted_segment_sum` takes three times as long."""
+        """The same from a row for each entry. `unsorted_segment_sum` is many times slower."""
         if self.bag_of is None:
             return rows
-        return self._replace(ids=tf.range(tf.size(self.ids))).sum_from(rows)
+        sums = tf.math.segment_sum(rows, self.bag_of)
+        return tf.pad(sums, [[0, self.bags - tf.shape(sums)[0]], [0, 0]])
 
 
 class Source:
@@ -61,28 +64,28 @@ class Source:
 
 class Floats(Source):
     def __init__(self, matrix: Matrix) -> None:
-        self._matrix, self.dtype = matrix, matrix.dtype
+        self._matrix, self.dtype = readable(matrix), matrix.dtype
         self.size, self.width = matrix.shape
 
     def rows(self, ids: tf.Tensor) -> tf.Tensor:
-        return tf.cast(tf.gather(readable(self._matrix), ids), accumulator_dtype(self.dtype))
+        return tf.cast(tf.gather(self._matrix, ids), accumulator_dtype(self.dtype))
 
     def sums(self, entries: Entries) -> tf.Tensor:
-        if self.dtype.size < 4 or isinstance(matrix := readable(self._matrix), tf.Variable):
+        if self.dtype.size < 4 or isinstance(self._matrix, tf.Variable):
             return super().sums(entries)
-        return entries.sum_from(matrix)
+        return entries.sum_from(self._matrix)
 
 
 class Codes(Source):
     def __init__(self, packed: Matrix, layout: RowLayout) -> None:
-        self._packed, self._layout = packed, layout
+        self._packed, self._layout = readable(packed), layout
+        stand_in = _recipe().stand_in
+        self._floats = stand_in and stand_in(packed, slice(-8, None))
         self.dtype, self.size, self.width = tf.float32, packed.shape[0], layout.width
 
     def rows(self, ids: tf.Tensor) -> tf.Tensor:
-        if (stand_in := _recipe().stand_in) is None:
-            return self._layout.unpack(tf.gather(readable(self._packed), ids))
-        codes = tf.gather(stand_in(self._packed, None), ids)
-        return self._layout.unpack(codes, tf.gather(stand_in(self._packed, slice(-8, None)), ids))
+        floats = None if self._floats is None else tf.gather(self._floats, ids)
+        return self._layout.unpack(tf.gather(self._packed, ids), floats)
 
 
 def readable(table: Matrix) -> Matrix:
