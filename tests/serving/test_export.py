@@ -13,6 +13,7 @@ import tf_embeddingbag as eb
 from tests.support.dynamic_tables import make_table, model_of, random_keys
 from tests.support.problems import COMBINERS, T
 from tests.support.processes import run_python
+from tests.support.serving import in_litert
 
 SERVER = """
 import json, sys, tensorflow as tf
@@ -101,12 +102,6 @@ def test_a_process_without_the_package_serves_exports(tmp_path):
     assert second == {"output_0": [[4, 6]]}
 
 
-def run_in_litert(path, **inputs):
-    converted = tf.lite.TFLiteConverter.from_saved_model(str(path)).convert()
-    return tf.lite.Interpreter(model_content=converted).get_signature_runner()(**inputs)["output_0"]
-
-
-@pytest.mark.filterwarnings("ignore:.*tf.lite.Interpreter is deprecated")
 @pytest.mark.parametrize(
     ("size", "options"),
     [
@@ -128,20 +123,17 @@ def test_unseen_keys_read_alike_in_predict_in_the_export_and_in_litert(size, opt
     loaded = tf.saved_model.load(tmp_path)
     for batch in (keys.reshape(-1, 4), keys[None, :1]):
         assert_allclose(loaded.serve(batch), source.lookup(batch), atol=1e-7)
-        assert_allclose(run_in_litert(tmp_path, keys=batch), source.lookup(batch), atol=1e-5)
+        assert_allclose(in_litert(tmp_path, keys=batch), source.lookup(batch), atol=1e-5)
 
 
-@pytest.mark.filterwarnings("ignore:.*tf.lite.Interpreter is deprecated")
 @pytest.mark.parametrize("combiner", COMBINERS)
-def test_dense_ids_run_in_litert(combiner, tmp_path):
+def test_dense_ids_in_litert(combiner, tmp_path):
     ids, weights = keras.Input([3], dtype="int64", name="ids"), keras.Input([3], name="weights")
     bag = eb.EmbeddingBag(9, 4, combiner=combiner, padding_index=-1, max_norm=0.05)
     model = keras.Model([ids, weights], keras.layers.Dense(2)(bag(ids, weights)))
     eb.export(model, tmp_path)
     ids, weights = np.array([[0, 8, -1], [-1] * 3]), np.float32([[1, 2, 3]] * 2)
-    assert_allclose(
-        run_in_litert(tmp_path, ids=ids, weights=weights), model([ids, weights]), atol=1e-6
-    )
+    assert_allclose(in_litert(tmp_path, ids=ids, weights=weights), model([ids, weights]), atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -190,7 +182,7 @@ def test_functions_within_a_model_are_traced_for_the_export_alone(tmp_path):
         eb.export(model, tmp_path)
 
 
-@pytest.mark.filterwarnings("ignore:.*tf.lite.Interpreter is deprecated", "ignore:.*quantiz")
+@pytest.mark.filterwarnings("ignore:.*quantiz")
 def test_a_quantized_model_with_many_tables(tmp_path):
     ids = keras.Input([None], dtype="int64", name="ids")
     many = eb.MultiEmbeddingBag(
@@ -209,7 +201,7 @@ def test_a_quantized_model_with_many_tables(tmp_path):
     ids, loaded = np.array([[0, 8, 8], [1, 2, 3]]), tf.saved_model.load(tmp_path)
     assert tf.int8 in [variable.dtype for variable in loaded.weights]
     assert_allclose(loaded.serve(ids), model(ids), atol=1e-6)
-    assert_allclose(run_in_litert(tmp_path, ids=ids), model(ids), atol=1e-6)
+    assert_allclose(in_litert(tmp_path, ids=ids), model(ids), atol=1e-6)
 
 
 def test_inputs_and_outputs_in_ordered_dicts_keep_their_names(tmp_path):

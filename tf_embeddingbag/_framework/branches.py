@@ -1,11 +1,11 @@
 """Branches that cost a request next to nothing.
 
-TensorFlow turns a `tf.cond` into switches, and visits every op of the branch that is not taken. It
-leaves a `Case` one op if asked, but then runs its branch as a call, which takes as long as fifty ops.
+TensorFlow turns a branching op into switches, and visits every op of the branches that are not
+taken. It can leave it one op, but then makes a call, which takes as long as fifty ops. So the usual
+branch is laid open, and the others are one op within a branch.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.ops import cond_v2
@@ -13,41 +13,32 @@ from tensorflow.python.ops import cond_v2
 Branch = Callable[[], list[tf.Tensor]]
 
 
-def _case(index: tf.Tensor, branches: Sequence[Branch]) -> list[tf.Tensor]:
-    """An index past the end means the last."""
-    results = cond_v2.indexed_case(index, list(branches), lower_using_switch_merge=False)
+def _case(index: tf.Tensor, branches: Sequence[Branch], is_one_op: bool = False) -> list[tf.Tensor]:
+    """An index past the end means the last. Unlike with `tf.cond`, XLA compiles only that one."""
+    results = cond_v2.indexed_case(index, list(branches), lower_using_switch_merge=not is_one_op)
     return list(tf.nest.flatten(results))
 
 
 def rarely(condition: tf.Tensor, rare: Branch, usual: Branch) -> list[tf.Tensor]:
-    def as_one_op() -> list[tf.Tensor]:
-        return _case(tf.cast(condition, tf.int32), [rare])
-
-    return list(tf.nest.flatten(tf.cond(condition, as_one_op, usual)))
+    index = tf.cast(condition, tf.int32)
+    return _case(index, [usual, lambda: _case(index, [rare], is_one_op=True)])
 
 
-def by_device(usual: Branch, elsewhere: Branch, unless: tuple[Any, Branch] | None = None) -> Any:
+def by_device(
+    usual: Branch, elsewhere: Branch, unless: tuple[tf.Tensor, Branch] | None = None
+) -> list[tf.Tensor]:
     """`usual` is for TensorFlow on a CPU, as is the branch that comes with a condition `unless`.
 
     LiteRT's converter and XLA see no more than `elsewhere`.
     """
-    is_rare, others = _is_elsewhere(), [elsewhere]
+    index, others = _device_index(), [elsewhere]
     if unless is not None:
         condition, otherwise = unless
-        is_rare = tf.cond(is_rare, lambda: tf.constant(True), lambda: condition)
+        (index,) = _case(index, [lambda: [tf.cast(condition, tf.int32)], lambda: [tf.constant(1)]])
         others.insert(0, otherwise)
-    return tf.nest.flatten(tf.cond(is_rare, lambda: _case(_device_index(), others), usual))
+    return _case(index, [usual, lambda: _case(_device_index(), others, is_one_op=True)])
 
 
 def _device_index() -> tf.Tensor:
-    """Each of those makes a constant of it, but only for a `Case`."""
+    """0 or 1. The converter makes a constant of it only if a `Case` takes it."""
     return tf.raw_ops.DeviceIndex(device_names=["CPU"])
-
-
-def _is_elsewhere() -> tf.Tensor:
-    graph = tf.compat.v1.get_default_graph()
-    if not hasattr(graph, "_is_elsewhere"):
-        answers: list[Branch] = [lambda: [tf.constant(False)], lambda: [tf.constant(True)]]
-        with tf.control_dependencies(None):
-            (graph._is_elsewhere,) = _case(_device_index(), answers)
-    return graph._is_elsewhere

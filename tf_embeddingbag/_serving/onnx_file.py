@@ -30,6 +30,8 @@ _REMEDY = "Do that before the model, or export it as a SavedModel."
 def write(endpoint: Endpoint, path: str) -> None:
     try:
         import tf2onnx
+
+        from tf_embeddingbag._serving import onnx_ops
     except ImportError as error:
         raise ImportError(f"For ONNX, run: pip install 'tf2onnx>=1.17'. ({error})") from error
     if Path(path).is_dir():
@@ -48,7 +50,7 @@ def write(endpoint: Endpoint, path: str) -> None:
                 tf.function(call, autograph=False),
                 [*endpoint.flat_specs, *tables.specs()],
                 opset=_OPSET,
-                custom_op_handlers={"FloorMod": (_floor_mod, []), "SelectV2": (_select, [])},
+                custom_op_handlers=onnx_ops.HANDLERS,
             )
         _check(model)
         _save(model, tables.arrays, Path(path))
@@ -102,32 +104,6 @@ def _refuse_what_onnx_lacks(function: Any, copies: dict[Any, Any]) -> None:
             "ONNX's runtimes cannot compute in bfloat16. Load the weights into a float32 model, or "
             "export this one as a SavedModel."
         )
-
-
-def _floor_mod(graph: Any, node: Any, *_: Any) -> None:
-    """That of tf2onnx gives a negative integer a negative remainder."""
-    from tf2onnx.onnx_opset.math import FloorModOp
-
-    if _dtype_of(graph, node).kind in "iu":
-        node.type = "Mod"
-    else:
-        FloorModOp.version_7(graph, node)
-
-
-def _select(graph: Any, node: Any, *_: Any) -> None:
-    """That of tf2onnx multiplies, which lets through a NaN that was not selected."""
-    from tf2onnx.onnx_opset.controlflow import Select
-
-    if _dtype_of(graph, node).name in ("float16", "float32", "float64", "int32", "int64"):
-        node.type = "Where"
-    else:
-        Select.version_9(graph, node)
-
-
-def _dtype_of(graph: Any, node: Any) -> Any:
-    from onnx.helper import tensor_dtype_to_np_dtype
-
-    return tensor_dtype_to_np_dtype(graph.get_dtype(node.input[1]))
 
 
 @contextlib.contextmanager
