@@ -1,13 +1,14 @@
 """The races of a whole model, as users write it in several ways."""
 
 import dataclasses
+from typing import Any
 
 from benchmarks.contestants import FBGEMM, FLOOR, PLAIN_STEP, PYTORCH
 from benchmarks.race import Heat
 from benchmarks.workloads import CLICKS, FIT_STEP
 
 
-def _variant(name: str, peer: str, **options: bool) -> Heat:
+def _variant(name: str, peer: str, **options: Any) -> Heat:
     return Heat(dataclasses.replace(CLICKS, name=f"clicks, {name}", **options), FIT_STEP, [peer])
 
 

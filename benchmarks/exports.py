@@ -16,13 +16,13 @@ import tensorflow as tf
 import tf_embeddingbag as eb
 from benchmarks import report
 from benchmarks.contestants.tensorflow_clicks import build
-from benchmarks.race import PAUSE_SECONDS
 from benchmarks.workloads import CLICKS, Arrays, ClicksWorkload
 
 _BATCHES = (1, 256)
-_REQUESTS = 64  # Different ones, in each turn.
+_REQUESTS = 64  # Different ones.
+_TURN = 8  # Requests. Short turns, because the differences are smaller than the drift.
 _UNSEEN_SHARE = 0.01
-_STOCK, _COMPILED = "stock model", "portable=False"
+_STOCK, _COMPILED, _FLOOR = "stock model", "portable=False", "no lookups at all"
 
 Server = Callable[[Arrays], Any]
 
@@ -47,7 +47,7 @@ def _in_onnxruntime(path: Path) -> Server:
 
 def _save_stock_model(model: Any, workload: ClicksWorkload, arrays: Arrays, path: Path) -> None:
     """It takes features with one id never to be padding."""
-    root, dense = tf.Module(), [layer for layer in model.layers if hasattr(layer, "kernel")]
+    root, dense = tf.Module(), _dense_layers(model)
     root.tables = [tf.Variable(arrays[f"table{i}"]) for i in workload.features]
     root.dense = [each.value for layer in dense for each in layer.weights]
 
@@ -59,10 +59,34 @@ def _save_stock_model(model: Any, workload: ClicksWorkload, arrays: Arrays, path
         return tf.sparse.segment_sum(table, kept, places[:, 0], num_segments=count)
 
     def serve(inputs: dict[str, tf.Tensor]) -> tf.Tensor:
-        bottom, middle, top = dense
         pooled = [pool(table, inputs[f"ids{i}"]) for i, table in enumerate(root.tables)]
-        return top(middle(tf.concat([*pooled, bottom(inputs["numbers"])], axis=1)))
+        return _score(dense, pooled, inputs)
 
+    _save(root, serve, model, path)
+
+
+def _save_floor(model: Any, workload: ClicksWorkload, path: Path) -> None:
+    """It is fed the same inputs, and takes zeros for the pooled features."""
+    root, dense = tf.Module(), _dense_layers(model)
+    root.dense = [each.value for layer in dense for each in layer.weights]
+
+    def serve(inputs: dict[str, tf.Tensor]) -> tf.Tensor:
+        zeros = tf.zeros([tf.shape(inputs["numbers"])[0], workload.width])
+        return _score(dense, [zeros] * len(workload.rows), inputs)
+
+    _save(root, serve, model, path)
+
+
+def _dense_layers(model: Any) -> list[Any]:
+    return [layer for layer in model.layers if hasattr(layer, "kernel")]
+
+
+def _score(dense: list[Any], pooled: list[tf.Tensor], inputs: dict[str, tf.Tensor]) -> tf.Tensor:
+    bottom, middle, top = dense
+    return top(middle(tf.concat([*pooled, bottom(inputs["numbers"])], axis=1)))
+
+
+def _save(root: tf.Module, serve: Callable[..., tf.Tensor], model: Any, path: Path) -> None:
     specs = {name: tf.TensorSpec(own.shape, own.dtype, name) for name, own in model.input.items()}
     tf.saved_model.save(root, path, tf.function(serve, [specs], autograph=False))
 
@@ -84,6 +108,8 @@ def _servers(workload: ClicksWorkload, arrays: Arrays, directory: Path) -> dict[
     if not workload.dynamic:
         eb.export(model, directory / "model.onnx", format="onnx")
         servers["ONNX, in onnxruntime"] = _in_onnxruntime(directory / "model.onnx")
+        _save_floor(model, workload, directory / "floor")
+        servers[_FLOOR] = in_session(directory / "floor")
     return servers
 
 
@@ -100,13 +126,13 @@ def _requests(arrays: Arrays, batch: int, unseen_share: float) -> Iterator[Array
 
 
 def _race(servers: dict[str, Server], requests: list[Arrays], rounds: int) -> dict[str, float]:
-    first, *others = ([serve(each) for each in requests] for serve in servers.values())
-    for answers in others:
-        np.testing.assert_allclose(answers, first, atol=1e-4)
+    answers = {name: list(map(serve, requests)) for name, serve in servers.items()}
+    for name in answers.keys() - {_FLOOR}:
+        np.testing.assert_allclose(answers[name], answers[_COMPILED], atol=1e-4)
     seconds: dict[str, list[float]] = {name: [] for name in servers}
-    for _, (name, serve) in itertools.product(range(3 * rounds), servers.items()):
-        time.sleep(PAUSE_SECONDS)
-        for request in requests:
+    turns = [requests[first : first + _TURN] for first in range(0, len(requests), _TURN)]
+    for turn, (name, serve) in itertools.product(turns * 2 * rounds, servers.items()):
+        for request in turn:
             start = time.perf_counter()
             serve(request)
             seconds[name].append(time.perf_counter() - start)

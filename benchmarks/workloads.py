@@ -213,7 +213,7 @@ class ClicksWorkload:
 
     def make_arrays(self) -> Arrays:
         rng, examples = np.random.default_rng(0), self.batches * self.batch
-        arrays = {
+        arrays: Arrays = {
             "numbers": rng.standard_normal((examples, self.numbers), np.float32),
             "labels": (rng.random((examples, 1)) < 0.25).astype(np.float32),
         }

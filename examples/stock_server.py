@@ -13,7 +13,7 @@ def main(directory: str) -> None:
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         signatures = tf.compat.v1.saved_model.load(session, ["serve"], directory).signature_def
         assert "tf_embeddingbag" not in sys.modules
-        while sys.stdin.buffer.peek():  # type: ignore[attr-defined]
+        while sys.stdin.buffer.peek():  # type: ignore[union-attr]
             name, inputs = pickle.load(sys.stdin.buffer)
             feeds = {signatures[name].inputs[key].name: value for key, value in inputs.items()}
             fetches = {key: own.name for key, own in signatures[name].outputs.items()}

@@ -31,8 +31,10 @@ class Server(subprocess.Popen[bytes]):
     """A process that never imports tf_embeddingbag."""
 
     def __init__(self, export: str | Path) -> None:
-        command = [sys.executable, Path(__file__).with_name("stock_server.py"), export]
-        super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        program = Path(__file__).with_name("stock_server.py")
+        super().__init__(
+            [sys.executable, program, export], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
 
     def ask(self, signature: str, **inputs: Any) -> Any:
         assert self.stdin

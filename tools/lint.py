@@ -51,7 +51,7 @@ def cuda_flags() -> list[str]:
 
 
 def commands(fix: bool) -> list[list[str]]:
-    cpp = sources("*.cc", "*.cu", "*.h")
+    cpp = sources("*.c", "*.cc", "*.cu", "*.h")
     starlark = sources("*BUILD", "*WORKSPACE", "*.bzl")
     buildifier = str(conda.install("buildifier", BUILDIFIER_VERSION) / "bin/buildifier")
     # The build is offline, so it uses Bazel's built-in C++ rules and not those of rules_cc.
@@ -73,6 +73,10 @@ def commands(fix: bool) -> list[list[str]]:
         *(
             [tool("clang-tidy"), "--quiet", name, "--", *compiler_flags()]
             for name in sources("*.cc")
+        ),
+        *(
+            [tool("clang-tidy"), "--quiet", name, "--", *compiler_flags()[1:]]
+            for name in sources("*.c")
         ),
         *(
             [tool("clang-tidy"), "--quiet", name, "--", *compiler_flags(), *cuda_flags()]

@@ -1,4 +1,4 @@
-"""The click model in PyTorch. Its batches are made ahead, without padding, and a call is an epoch."""
+"""The click model in PyTorch. Its batches are made ahead, without padding. A call is an epoch."""
 
 from collections.abc import Callable
 from typing import Any

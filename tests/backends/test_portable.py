@@ -101,7 +101,7 @@ def test_under_xla_malformed_bags_are_nan(ids, weights):
     assert output.shape == (2, 2)
     assert np.isnan(output).all()
     if not tf.config.list_physical_devices("GPU"):
-        with pytest.raises(tf.errors.InvalidArgumentError, match="splits|outside|coordinates"):
+        with pytest.raises(tf.errors.InvalidArgumentError, match=r"splits|outside|coordinates"):
             on_path("xla", eb.embedding_bag)(ids, T, weights)
 
 

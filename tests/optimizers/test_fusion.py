@@ -150,7 +150,8 @@ def test_a_layer_looks_all_of_its_dynamic_tables_up_in_one_op():
     tables = {name: eb.DynamicEmbedding(2, "mean", padding_index=-1) for name in "ab"}
     layer = eb.MultiEmbeddingBag(tables, {"x": "a", "y": "b", "z": "a"})
     keys = {name: tf.constant([[i, -1], [7, 2**40]], tf.int64) for i, name in enumerate("xyz")}
-    assert ops_of(function := tf.function(layer), keys) == {"DynamicEmbeddingBag": 1}
+    function = tf.function(layer)
+    assert ops_of(function, keys) == {"DynamicEmbeddingBag": 1}
     for feature, pooled in function(keys).items():
         assert_array_equal(pooled, tables[layer.features[feature]](keys[feature]))
 

@@ -6,7 +6,18 @@ import re
 import numpy as np
 import pytest
 
-from benchmarks import contestants, coo, many, race, report, routed, serving, workloads
+from benchmarks import (
+    contestants,
+    coo,
+    deltas,
+    exports,
+    many,
+    race,
+    report,
+    routed,
+    serving,
+    workloads,
+)
 from benchmarks.contestants import tensorflow_clicks
 from benchmarks.workloads import BACKWARD, FORWARD, GRADIENTS
 
@@ -50,6 +61,12 @@ def test_a_whole_model_learns_alike_however_it_is_written():
         runner = tensorflow_clicks.prepare(contestants.OURS, workload, workloads.FIT_STEP, arrays)
         predictions += runner.to_numpy(runner.call())
     np.testing.assert_allclose(predictions[1:], predictions[:1] * 3, atol=1e-5)
+
+
+def test_requests_and_deltas():
+    small = workloads.ClicksWorkload("small", (3, 9), width=4, batch=8, length=5, batches=1)
+    assert re.search(r"onnxruntime \| [\d.]+ ", exports.run(1, small))
+    assert re.search(r"\| dynamic \| 9 \| [\d.]+ ", deltas.run(1, [9]))
 
 
 def test_a_quantized_table_and_one_bag(run):

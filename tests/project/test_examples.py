@@ -5,7 +5,7 @@ import re
 import pytest
 
 from examples import mixture_of_experts, movielens, product_key_memory
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, run_python
 
 
 @pytest.mark.one_version
@@ -26,6 +26,14 @@ def test_the_memory_recalls_its_facts():
 def test_the_mixture_beats_one_network():
     mixture, single = (mixture_of_experts.held_out_error(40_000, experts) for experts in (16, None))
     assert mixture < single / 2
+
+
+@pytest.mark.one_version
+def test_the_server_of_the_stream_keeps_up():
+    output = run_python("-m", "examples.streaming", "--deltas=2").stdout
+    before, after, gap = output.replace("%", "").split()[-3:]
+    assert int(after) > max(int(before), 70)
+    assert float(gap) < 1e-5
 
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

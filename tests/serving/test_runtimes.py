@@ -1,4 +1,4 @@
-"""An export of a trained model in runtimes without Python's TensorFlow. For ONNX, see test_onnx.py."""
+"""An export of a trained model, from C and in LiteRT. For ONNX, see test_onnx.py."""
 
 import subprocess
 from pathlib import Path

@@ -8,7 +8,9 @@ import ctypes
 import gc
 import os
 
+import keras
 import numpy as np
+import onnxruntime
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
@@ -159,3 +161,20 @@ def test_a_dynamic_table():
     table.remove([1])  # The last row takes its place.
     assert_array_equal(table.lookup(rows), values - expected / 4)
     assert_array_equal(table.lookup([2, first + batch - 1]), ones[:2])
+
+
+def test_an_onnx_file_and_a_delta_of_more_than_2_gb(tmp_path):
+    def make():
+        ids = keras.Input([2], dtype="int64", name="ids")
+        return keras.Model(ids, eb.EmbeddingBag(2**19 + 2**10, 1024, "zeros")(ids))
+
+    model, ids, values = make(), np.array([[0, 2**19 + 2**10 - 1]]), numbers(2, 1024)
+    model.weights[0].value.scatter_nd_update(ids.T, values)
+    eb.export(model, tmp_path / "model.onnx", format="onnx")
+    (found,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"ids": ids})
+    assert_array_equal(found, [values.sum(axis=0)])
+    eb.export_delta(model, tmp_path / "whole.delta")
+    del model
+    gc.collect()
+    eb.apply_delta(copy := make(), tmp_path / "whole.delta")
+    assert_array_equal(copy(ids), found)

@@ -53,7 +53,7 @@ def write(shapes: Sequence[Shape], pieces: Sequence[Piece], stamp: int, follows:
         arrays += own
     header = np.array(numbers, "<i8").tobytes()
     start = np.array([_MAGIC | _VERSION << 32, checksums(tf.constant([header]))[0]], "<i8")
-    return b"".join([start.tobytes(), header, *arrays])
+    return b"".join([start.tobytes(), header, *(own.data for own in arrays)])
 
 
 def checksums(rows: tf.Tensor) -> tf.Tensor:

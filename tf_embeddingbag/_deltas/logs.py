@@ -1,4 +1,4 @@
-"""Finds the rows of a weight that have changed. Several models may share one, and each must hear."""
+"""Finds the rows of a weight that have changed. Each of the models that share it must hear."""
 
 import contextlib
 import weakref
@@ -58,9 +58,11 @@ class _HostLog(Log):
     @contextlib.contextmanager
     def writing(self, ids: Any) -> Iterator[None]:
         self._post(_take_rows(self.owner.handle, stop=True))
-        yield
-        self.take()
-        self._post(ids)
+        try:
+            yield
+        finally:
+            self.take()
+            self._post(ids)
 
 
 def _take_rows(handle: tf.Tensor, stop: bool = False) -> Any:

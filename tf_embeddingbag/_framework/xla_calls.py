@@ -119,7 +119,7 @@ def _module(
 ) -> bytes:
     """StableHLO for the call. XLA works out each result's shape from that of its carrier."""
     parameters = {f"%operand{i}": kind for i, kind in enumerate(operands)}
-    arguments, lines = dict(parameters), []
+    arguments, lines = dict(parameters), list[str]()
     for i, (shape, _) in enumerate(results):
         parameters[f"%carrier{i}"] = carrier = _type((0, *shape), tf.float32)
         arguments[f"%shape{i}"] = _type([len(shape)], tf.int32)
@@ -156,7 +156,8 @@ def _shape_of_carrier(i: int, carrier: str, rank: int) -> Iterator[str]:
     for axis in range(rank):
         size = f"stablehlo.get_dimension_size %carrier{i}, dim = {axis + 1}"
         yield f"%size{i}_{axis} = {size} : ({carrier}) -> tensor<i32>"
-        yield f"%part{i}_{axis} = stablehlo.reshape %size{i}_{axis} : (tensor<i32>) -> tensor<1xi32>"
+        part = f"stablehlo.reshape %size{i}_{axis}"
+        yield f"%part{i}_{axis} = {part} : (tensor<i32>) -> tensor<1xi32>"
     parts = ", ".join(f"%part{i}_{axis}" for axis in range(rank))
     kinds = ", ".join(["tensor<1xi32>"] * rank)
     yield f"%shape{i} = stablehlo.concatenate {parts}, dim = 0 : ({kinds}) -> tensor<{rank}xi32>"

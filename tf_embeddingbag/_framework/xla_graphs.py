@@ -9,9 +9,11 @@ from tensorflow.python.framework import auto_control_deps_utils
 from tensorflow.python.ops import resource_variable_ops
 
 # Ops whose results can have as many elements as the data decides, by how their types start.
-_SIZED_BY_DATA = ("Where", "Unique", "Dynamic", "ListDiff", "Segment", "Sparse", "Ragged", "NonMax")
-_SIZED_BY_DATA += ("Xla", "Placeholder", "TensorList", "Optional", "If", "Case", "While")
-_SIZED_BY_DATA += ("Stateless", "Stateful", "Partitioned")
+_SIZED_BY_DATA = (
+    *("Where", "Unique", "Dynamic", "ListDiff", "Segment", "Sparse", "Ragged", "NonMax"),
+    *("Xla", "Placeholder", "TensorList", "Optional", "If", "Case", "While"),
+    *("Stateless", "Stateful", "Partitioned"),
+)
 # In the types of the ops that write only part of a variable.
 _BY_ROW = ("Scatter", "Sparse", "Slice")
 _MAX_RANK = 8
@@ -110,7 +112,7 @@ def finish(graph: tf.Graph) -> None:
         return
     graph._commit = None
     inputs = {each.ref(): each for each in (*graph.inputs, *graph.internal_captures)}
-    by_row = getattr(graph, "_changed_by_row", set())
+    by_row: set[int] = getattr(graph, "_changed_by_row", set())
     by_row |= {id(inner) for outer, inner in graph.captures if id(outer) in by_row}
     handles, old, new = [], [], []
     after = [each for each in graph.outputs if each.dtype.is_numeric and have_fixed_shapes(each)]

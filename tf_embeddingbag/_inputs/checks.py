@@ -35,7 +35,7 @@ def asserting(checks: Sequence[Check]) -> contextlib.AbstractContextManager[Any]
 
 
 def gated(tensor: tf.Tensor, checks: Sequence[Check]) -> tf.Tensor:
-    """Under XLA on a CPU, and in LiteRT and ONNX, a failed check raises before the result is read."""
+    """Under XLA on a CPU, and in LiteRT and ONNX, a failed check raises before this is read."""
     if checks and xla_calls.is_possible():
         gates = [_require(check)[0] for check in checks]
     else:

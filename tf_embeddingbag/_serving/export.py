@@ -43,7 +43,7 @@ def export(
         if signatures or updatable or not portable:
             raise ValueError(
                 "An ONNX file is one fixed graph of standard ops, so it takes neither signatures, "
-                "updatable=True nor portable=False. Write a file for each signature, or a SavedModel."
+                "updatable=True nor portable=False. Write several files, or a SavedModel."
             )
         onnx_file.write(Endpoint(model, input_signature), os.fspath(path))
         return

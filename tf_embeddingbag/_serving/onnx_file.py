@@ -1,7 +1,7 @@
 """Writes a signature as an ONNX file, through tf2onnx.
 
-Tables go through the conversion as inputs, and become constants afterwards. So it makes no copies of
-them, and meets no limit of 2 GB.
+Tables go through the conversion as inputs, and become constants afterwards. So it makes no copies
+of them, and meets no limit of 2 GB.
 """
 
 import contextlib
@@ -135,7 +135,7 @@ def _check(model: Any) -> None:
 
 
 def _save(model: Any, tables: dict[str, Any], path: Path) -> None:
-    """A file of tables has a new name each time, so that the old model stays whole until replaced."""
+    """A file of tables has a new name each time, so the old model stays whole until replaced."""
     import onnx
 
     data = path.with_name(f"{path.name}.{uuid.uuid4().hex}.data")

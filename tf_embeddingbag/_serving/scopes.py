@@ -25,7 +25,7 @@ def our_ops() -> Iterator[dict[Storage, Any]]:
 
 @contextlib.contextmanager
 def stock_ops(chosen: Recipe, kind: type[Copy] = Frozen) -> Iterator[dict[Storage, Any]]:
-    """For one that lacks it. Yields the copies of dynamic tables, which are made as they are met."""
+    """For one that lacks it. Yields the copies of dynamic tables, each made when it is met."""
     with (
         our_ops(),
         choice.portable(),

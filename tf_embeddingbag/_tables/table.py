@@ -96,7 +96,7 @@ class Training(NamedTuple):
 
 def pool_together(lookups: dict[str, Lookup]) -> dict[str, AnyTensor]:
     """In as few ops as can be. The keys are what errors call the lookups."""
-    pooled = {}
+    pooled: dict[str, tf.Tensor] = {}
     for items in grouped(lookups.items(), lambda item: _kind(item[1].table)):
         pooled |= items[0][1].table.pool_all(dict(items))
     return {label: lookup.result(pooled[label]) for label, lookup in lookups.items()}

@@ -189,7 +189,8 @@ class UpdateReader : public StepReader {
   int tables() const { return tables_; }
   int variables() const { return static_cast<int>(dtypes_.size()); }
 
-  absl::Status Open(tf::OpKernelContext* context, Tables& variables, bool notes_rows = false) const {
+  absl::Status Open(tf::OpKernelContext* context, Tables& variables,
+                    bool notes_rows = false) const {
     return variables.OpenForWriting(context, dtypes_, notes_rows ? tables_ : 0);
   }
 

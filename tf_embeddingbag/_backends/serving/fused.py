@@ -95,9 +95,9 @@ def _pool(jobs: Sequence[Job], list_entries: Callable[[Job], Entries]) -> list[t
     entries = list(map(list_entries, jobs))
     plain = [i for i, job in enumerate(jobs) if job.bags.weights is job.pooling.max_norm is None]
     sums: dict[int, tf.Tensor] = {}
-    for own in grouped(plain, lambda i: jobs[i].source.kind()):
-        sources = [jobs[i].source for i in own]
-        sums |= zip(own, sources[0].sums_of_all(sources, [entries[i] for i in own]), strict=True)
+    for group in grouped(plain, lambda i: jobs[i].source.kind()):
+        sources, shares = [jobs[i].source for i in group], [entries[i] for i in group]
+        sums |= zip(group, sources[0].sums_of_all(sources, shares), strict=True)
     results = []
     for i, (job, own) in enumerate(zip(jobs, entries, strict=True)):
         pooled = sums[i] if i in sums else _sums_of_scaled_rows(job, own)

@@ -43,9 +43,11 @@ def _portable(job: Job) -> tf.Tensor:
 
     size = None if source.size is None else tf.constant(source.size, tf.int64)
     is_onnx = (own := recipe.get()) is not None and own.stand_in is not None
-    needs_no_check = is_onnx and size is not None and pooling.out_of_range == "error"
-    reading = (read_or_raise, None) if needs_no_check else (read, size)
-    pooled = lookups.pool_rows(*reading, accumulator_dtype(source.dtype), bags, pooling)
+    dtype = accumulator_dtype(source.dtype)
+    if is_onnx and size is not None and pooling.out_of_range == "error":
+        pooled = lookups.pool_rows(read_or_raise, None, dtype, bags, pooling)
+    else:
+        pooled = lookups.pool_rows(read, size, dtype, bags, pooling)
     return tf.cast(pooled, source.dtype)
 
 

@@ -55,7 +55,7 @@ class Source:
 
     def kind(self) -> Hashable:
         """Those of one kind go through `sums_of_all` together."""
-        return type(self)
+        return None
 
     @staticmethod
     def sums_of_all(sources: Sequence[Any], entries: Sequence[Entries]) -> list[tf.Tensor]:
