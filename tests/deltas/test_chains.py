@@ -70,7 +70,7 @@ def test_a_delta_has_the_rows_that_any_writer_changed(is_on_host, monkeypatch):
 
 @pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="It is for the CPU.")
 def test_our_updates_and_deltas_copy_no_table_and_spare_an_earlier_read():
-    layers = [eb.EmbeddingBag(4, 2, weights=T, padding_index=-1) for _ in range(2)]
+    layers = [eb.EmbeddingBag(4, 2, padding_index=-1) for _ in range(2)]
     trainer, copy = map(model_of, layers)
     eb.apply_delta(copy, eb.export_delta(trainer))
     before = list(map(address, layers))
@@ -144,7 +144,13 @@ def test_what_a_copy_refuses(tmp_path):
 
 
 def test_what_is_refused_as_a_model():
-    for model, message in [(eb.EmbeddingBag(4, 2), "no weights yet"), (tf.abs, "Keras model")]:
+    (holder := keras.layers.Layer()).table = tf.Variable(T)
+    unbuilt = eb.EmbeddingBag(4, 2)
+    for model, message in [
+        (unbuilt, "no weights"),
+        (tf.abs, "Keras model"),
+        (holder, "add_weight"),
+    ]:
         with pytest.raises((TypeError, ValueError), match=message):
             eb.export_delta(model)
 
@@ -185,6 +191,21 @@ def test_the_chain_survives_a_restart_of_each_side(way, tmp_path):
     eb.apply_delta(copy, delta := eb.export_delta(trainer))
     assert_alike(copy, trainer)
     assert max(map(len, rows_in(delta, trainer))) <= 12
+
+
+def test_so_do_those_of_a_tower_and_of_a_shared_layer(tmp_path):
+    def make():
+        ids, layer = keras.Input([2], dtype="int64"), eb.EmbeddingBag(4, 2)
+        tower = keras.Sequential([keras.Input([2], dtype="int64"), layer, keras.layers.Dense(2)])
+        return keras.Model(ids, tower(ids) * layer(ids)), tower, layer
+
+    (old, *old_parts), (new, *new_parts) = make(), make()
+    for part in old_parts:
+        eb.export_delta(part)
+    old.save_weights(tmp_path / "model.weights.h5")
+    new.load_weights(tmp_path / "model.weights.h5")
+    for part in new_parts:
+        assert rows_in(eb.export_delta(part), part) == [[]] * len(part.weights)
 
 
 def test_a_trainer_that_loads_older_weights_keeps_its_place(tmp_path):

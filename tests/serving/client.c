@@ -2,9 +2,9 @@
 //
 //   client DIRECTORY INPUT OUTPUT [LIBRARY] < ids
 //
-// INPUT and OUTPUT are the ops behind a signature that takes bags of three ids.
+// INPUT and OUTPUT are the ops behind a signature that takes bags of three ids, one on each line.
 
-#include <inttypes.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,7 +22,8 @@ static void Check(const TF_Status* status) {
 static TF_Tensor* ReadIds(void) {
   int64_t ids[kMaxIds];
   size_t count = 0;
-  while (count < kMaxIds && scanf("%" SCNd64, &ids[count]) == 1) ++count;
+  char line[32];
+  while (count < kMaxIds && fgets(line, sizeof line, stdin)) ids[count++] = strtoll(line, NULL, 10);
   const int64_t shape[] = {(int64_t)count / kBagLength, kBagLength};
   TF_Tensor* tensor = TF_AllocateTensor(TF_INT64, shape, 2, count * sizeof *ids);
   memcpy(TF_TensorData(tensor), ids, count * sizeof *ids);

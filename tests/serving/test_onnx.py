@@ -49,12 +49,13 @@ def test_every_kind_of_table_matches_predict(ids, tmp_path):
     layers["dynamic"].table.upsert([0, 1, 2], rows[:3])
     given = keras.Input([None], dtype="int64", ragged=is_ragged, name="ids")
     weights = keras.Input([None], ragged=is_ragged, name="weights")
+    scaling = keras.layers.Normalization(mean=[1, 2], variance=[3, 4])
     outputs = {name: layer(given) for name, layer in layers.items()}
-    outputs["score"] = keras.layers.Dense(1)(layers["mean"](given, weights))
+    outputs["score"] = keras.layers.Dense(1)(scaling(layers["mean"](given, weights)))
     model = keras.Model([given, weights], outputs)
     eb.export(model, path := tmp_path / "model.onnx", format="onnx")
 
-    for batch in (ids, ids[1:2]):
+    for batch in (ids, ids[1:2], ids[:, :0]):
         factors = tf.cast(batch + 2, tf.float32)
         found = run(path, **parts("ids", batch), **parts("weights", factors))
         expected = model.predict_on_batch([tf.identity(batch), factors])
@@ -73,6 +74,13 @@ def test_keys_of_any_sign_and_size(tmp_path):
     model = model_of(eb.DynamicEmbedding(table=table), name="keys")
     eb.export(model, path := tmp_path / "model.onnx", format="ONNX")
     assert run(path, keys=keys)["output_0"].tolist() == [[*T.tolist(), [0, 0], [0, 0]]]
+
+
+def test_a_remainder_of_floats(tmp_path):
+    eb.export(
+        lambda x: x % 2.0, path := tmp_path / "x", [tf.TensorSpec([2], name="x")], format="onnx"
+    )
+    assert run(path, x=np.float32([-0.5, 3]))["output_0"].tolist() == [1.5, 1]
 
 
 def test_a_failed_check_names_its_cause(tmp_path):
@@ -94,6 +102,11 @@ def test_large_tables_go_into_a_file_of_their_own(tmp_path, monkeypatch):
         assert_allclose(run(path, ids=request)["output_0"], model(request), atol=1e-7)
 
 
+def compiled_function():
+    table, specs = tf.Variable(T), [tf.TensorSpec([None, 2], tf.int64)]
+    return tf.function(lambda ids: eb.embedding_bag(ids, table), specs, jit_compile=True)
+
+
 def hashing_model():
     words = keras.Input([1], dtype="string")
     return keras.Model(words, eb.EmbeddingBag(4, 2)(keras.layers.Hashing(4, salt=1)(words)))
@@ -110,6 +123,7 @@ def hashing_model():
         ),
         (lambda: model_of(eb.EmbeddingBag(4, 2, dtype="bfloat16")), {}, "float32 model"),
         (hashing_model, {}, "StringToHashBucketStrong.*before the model"),
+        (compiled_function, {}, "without jit_compile"),
         (hashing_model, {"updatable": True}, "a SavedModel"),
         (hashing_model, {"portable": False}, "a SavedModel"),
     ],

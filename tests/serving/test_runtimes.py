@@ -38,7 +38,7 @@ def test_a_c_program_matches_predict(model, client, portable, tmp_path):
     tensors = (signature.inputs["ids"], signature.outputs["output_0"])
     command = [client, tmp_path, *(each.name.removesuffix(":0") for each in tensors)]
     command += [] if portable else [Path(eb.__file__).parent / "lib/libtf_embeddingbag.so"]
-    request = " ".join(map(str, EVERY_ID.flat))
+    request = "\n".join(map(str, EVERY_ID.flat))
     answer = subprocess.run(command, input=request, capture_output=True, text=True)
     assert answer.returncode == 0, answer.stderr[-2000:]
     expected = model.predict(EVERY_ID, verbose=0).ravel()

@@ -85,6 +85,23 @@ def test_a_damaged_or_out_of_order_delta_changes_nothing(portable, tmp_path):
             assert_allclose(serve(EVERY_ID), model(EVERY_ID), atol=1e-5)
 
 
+def test_a_trainer_that_went_back_to_before_the_export_is_refused(tmp_path):
+    rng, trainer = np.random.default_rng(0), make_ranker()
+    train(trainer, rng)
+    eb.export_delta(trainer)
+    trainer.save(tmp_path / "trainer.keras")
+    train(trainer, rng)
+    eb.export(trainer, tmp_path / "export", updatable=True)
+    serve, update = load(tmp_path / "export")
+    train(restarted := keras.saving.load_model(tmp_path / "trainer.keras"), rng)
+    with pytest.raises(Invalid, match="trainer has lost"):
+        update(eb.export_delta(restarted))
+    for _ in range(2):
+        train(trainer, rng)
+        update(eb.export_delta(trainer))
+    assert_allclose(serve(EVERY_ID), trainer(EVERY_ID), atol=1e-5)
+
+
 def keras_model():
     return keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 import tf_embeddingbag as eb
-from tf_embeddingbag._deltas import format
+from tf_embeddingbag._deltas import encoding
 from tf_embeddingbag._deltas.chain import chain_of
 
 ROWS = 50
@@ -43,5 +43,5 @@ def in_litert(path, **inputs):
 def rows_in(delta, model):
     """For each weight the ids that the delta has, or None if it has the weight whole."""
     follows = np.frombuffer(delta, np.int64, 1, 32)[0]
-    _, pieces = format.read(tf.constant(delta), chain_of(model).shapes, follows)
+    _, pieces = encoding.read(tf.constant(delta), chain_of(model).shapes, follows)
     return [None if own.is_whole else own.ids.numpy().tolist() for own in pieces]

@@ -57,23 +57,20 @@ class RowLayout:
             packed[:, : self.width - self.code_bytes] |= codes[:, self.code_bytes :] << 4
         packed[:, -8:] = np.hstack([scale, offset]).view(np.int8)
 
-    def unpack(self, packed: tf.Tensor, floats: tf.Tensor | None = None) -> tf.Tensor:
-        """Turns `[..., row_bytes]` into float32 `[..., width]`, with ops that LiteRT has too.
-
-        ONNX cannot read bytes as floats, so there each row's scale and offset come as `floats`.
-        """
+    def unpack(self, packed: tf.Tensor) -> tf.Tensor:
+        """Turns `[..., row_bytes]` into float32 `[..., width]`, with ops that LiteRT has too."""
         flat = tf.reshape(packed, [-1, self.row_bytes])
-        codes = tf.cast(flat[:, : self.code_bytes], tf.float32)
+        parts = (flat[:, -8:-4], flat[:, -4:])
+        rows = self.decode(flat, *(tf.bitcast(part, tf.float32)[:, None] for part in parts))
+        rows = tf.reshape(rows, tf.concat([tf.shape(packed)[:-1], [self.width]], axis=0))
+        rows.set_shape(packed.shape[:-1].concatenate([self.width]))
+        return rows
+
+    def decode(self, packed: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor) -> tf.Tensor:
+        """The same, given each row's two floats as `[..., 1]`."""
+        codes = tf.cast(packed[..., : self.code_bytes], tf.float32)
         if self.bits == 4:
             high = tf.floor(codes / 16)
             low = codes - 16 * high
-            codes = tf.concat([low - 16 * tf.floor(low / 8), high], axis=1)[:, : self.width]
-        if floats is None:
-            parts = (flat[:, -8:-4], flat[:, -4:])
-            scale, offset = (tf.bitcast(part, tf.float32)[:, None] for part in parts)
-        else:
-            scale, offset = tf.split(tf.reshape(floats, [-1, 2]), 2, axis=1)
-        shape = tf.concat([tf.shape(packed)[:-1], [self.width]], axis=0)
-        rows = tf.reshape(scale * codes + offset, shape)
-        rows.set_shape(packed.shape[:-1].concatenate([self.width]))
-        return rows
+            codes = tf.concat([low - 16 * tf.floor(low / 8), high], axis=-1)[..., : self.width]
+        return scale * codes + offset

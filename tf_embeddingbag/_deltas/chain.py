@@ -11,8 +11,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_embeddingbag._deltas import format
-from tf_embeddingbag._deltas.format import NO_STAMP, Shape
+from tf_embeddingbag._deltas import encoding
+from tf_embeddingbag._deltas.encoding import NO_STAMP, Shape
 from tf_embeddingbag._deltas.weights import NO_IDS, Keyed, Numbered, variables_of, weight_of
 from tf_embeddingbag._framework import files, keras_layers
 from tf_embeddingbag.dynamic._delta import check_eager
@@ -30,12 +30,12 @@ def export_delta(
     one with `full`, which a copy takes even after a gap.
     """
     check_eager("export_delta")
-    chain = chain_of(model).following(model)
+    chain = chain_of(model).attached_to(model)
     follows, stamp = NO_STAMP if full else chain.stamp, chain.next_stamp()
     changes = [weight.changed() for weight in chain.weights]
     pairs = zip(chain.weights, changes, strict=True)
     pieces = [weight.read(None if follows == NO_STAMP else ids) for weight, ids in pairs]
-    delta = format.write(chain.shapes, pieces, stamp, follows)
+    delta = encoding.write(chain.shapes, pieces, stamp, follows)
     if path is not None:
         with files.replacing_file(path) as partial:
             partial.write_bytes(delta)
@@ -52,8 +52,8 @@ def apply_delta(model: keras.Layer, delta: bytes | str | os.PathLike[str]) -> No
             of its own that the delta would leave. Nothing is changed.
     """
     check_eager("apply_delta")
-    chain = chain_of(model).following(model)
-    stamp, pieces = format.read(_as_tensor(delta), chain.shapes, chain.stamp)
+    chain = chain_of(model).attached_to(model)
+    stamp, pieces = encoding.read(_as_tensor(delta), chain.shapes, chain.stamp)
     pairs = list(zip(chain.weights, pieces, strict=True))
     for weight, piece in pairs:
         own, named = weight.changed(), np.concatenate([piece.ids, piece.removed])
@@ -99,7 +99,7 @@ class Chain(tf.train.experimental.PythonState):
     def shapes(self) -> list[Shape]:
         return [weight.shape for weight in self.weights]
 
-    def following(self, model: keras.Layer) -> "Chain":
+    def attached_to(self, model: keras.Layer) -> "Chain":
         """Starts anew if the model has other weights than it had, as after `quantize`."""
         if not (variables := variables_of(model)):
             raise ValueError(f"{model.name} has no weights yet. Call, fit or load it first.")
@@ -117,19 +117,19 @@ class Chain(tf.train.experimental.PythonState):
         for weight in self.weights:
             weight.set_changed(NO_IDS)
 
-    def stamp_for_export(self) -> int:
-        """An export holds the changes since that stamp too, and the next delta repeats them."""
-        for weight in self.weights:
-            weight.changed()
-        if self.stamp == NO_STAMP:
-            self.arrive_at(self.next_stamp())
-        return self.stamp
+    def place_of_export(self) -> tuple[int, list[Any]]:
+        """Its stamp, and for each weight the changes that it holds beyond that."""
+        changes = [weight.changed() for weight in self.weights]
+        if self.stamp != NO_STAMP:
+            return self.stamp, changes
+        self.arrive_at(self.next_stamp())
+        return self.stamp, [NO_IDS] * len(changes)
 
     def serialize(self) -> str:
         with tf.init_scope():
             changes = {f"changed_{i}": weight.changed() for i, weight in enumerate(self.weights)}
             checksums = [weight.checksum() for weight in self.weights]
-        numbers = [_VERSION, self.stamp, format.layout_of(self.shapes)]
+        numbers = [_VERSION, self.stamp, encoding.layout_of(self.shapes)]
         known = {name: ids for name, ids in changes.items() if ids is not None}
         np.savez(file := io.BytesIO(), numbers=numbers, checksums=checksums, **known)
         return base64.b64encode(file.getvalue()).decode()
@@ -144,12 +144,12 @@ class Chain(tf.train.experimental.PythonState):
             return
         saved = np.load(io.BytesIO(base64.b64decode(loaded)))
         version, stamp, layout = saved["numbers"].tolist()[:3]
-        self.following(model).stamp = NO_STAMP
-        if version != _VERSION or layout != format.layout_of(self.shapes):
+        self.attached_to(model).stamp = NO_STAMP
+        if version != _VERSION or layout != encoding.layout_of(self.shapes):
             self.weights = []
             return
         for i, (weight, checksum) in enumerate(zip(self.weights, saved["checksums"], strict=True)):
-            weight.changed()
+            weight.changed()  # Its log starts here.
             weight.set_changed(saved.get(f"changed_{i}") if weight.checksum() == checksum else None)
         self.stamp = stamp
 

@@ -7,9 +7,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_embeddingbag._deltas.format import Piece, Shape, checksums
+from tf_embeddingbag._deltas.encoding import Piece, Shape, checksums
 from tf_embeddingbag._deltas.logs import Inbox
-from tf_embeddingbag._framework import tf_variables
+from tf_embeddingbag._framework import keras_layers, tf_variables
 from tf_embeddingbag._tables import places
 from tf_embeddingbag.dynamic._anchor import Anchor
 from tf_embeddingbag.dynamic._keyed import KeyedTable
@@ -21,7 +21,16 @@ _SPARE_CHANGES = 1 << 16
 
 def variables_of(model: keras.Layer) -> list[places.Shards]:
     """In an order that depends neither on shards nor on how a layer's tables were listed."""
-    return places.sorted_by_name(places.group_shards(model.weights))
+    weights = model.weights
+    bare = {id(tf_variables.bare_variable(weight)) for weight in weights}
+    for layer in keras_layers.all_layers(model):
+        for name, own in vars(layer).items():
+            if isinstance(own, tf.Variable) and own.trainable and id(own) not in bare:
+                raise ValueError(
+                    f"{layer.name}.{name} is a tf.Variable, which is no weight to Keras and would "
+                    "be in no delta. Make it with add_weight."
+                )
+    return places.sorted_by_name(places.group_shards(weights))
 
 
 def weight_of(variables: places.Shards) -> "Numbered | Keyed":
@@ -42,7 +51,7 @@ class Numbered:
         self._inboxes = list(map(Inbox, self.shards))
 
     def changed(self) -> Any:
-        """The ids that have yet to be sent, or None for all."""
+        """Empties the logs. Returns the ids that have yet to be sent, or None for all."""
         for inbox in self._inboxes:
             inbox.log.deliver()
         if any(inbox.ids is None for inbox in self._inboxes):
@@ -144,7 +153,7 @@ class Keyed:
         return _mix(scores.numpy(), keys.numpy())
 
     def write(self, piece: Piece) -> None:
-        self.storage.edit(*piece[:3], bool(piece.is_whole), piece.seed)
+        self.storage.edit(*piece.arrays, bool(piece.is_whole), piece.seed)
         self._inbox.log.deliver()
 
 

@@ -31,12 +31,12 @@ def by_device(
 
     LiteRT's converter and XLA see no more than `elsewhere`.
     """
-    index, others = _device_index(), [elsewhere]
-    if unless is not None:
-        condition, otherwise = unless
-        (index,) = _case(index, [lambda: [tf.cast(condition, tf.int32)], lambda: [tf.constant(1)]])
-        others.insert(0, otherwise)
-    return _case(index, [usual, lambda: _case(_device_index(), others, is_one_op=True)])
+    if unless is None:
+        is_unusual, others = _device_index(), [elsewhere]
+    else:
+        flag, others = tf.cast(unless[0], tf.int32), [unless[1], elsewhere]
+        (is_unusual,) = _case(_device_index(), [lambda: [flag], lambda: [tf.constant(1)]])
+    return _case(is_unusual, [usual, lambda: _case(_device_index(), others, is_one_op=True)])
 
 
 def _device_index() -> tf.Tensor:

@@ -45,15 +45,25 @@ def write(endpoint: Endpoint, path: str) -> None:
             with recipe.set_to(Recipe(stand_in=tables.bound_to(tensors[count:]))):
                 return endpoint.call_flat(tensors[:count])
 
+        function, specs = tf.function(call, autograph=False), endpoint.flat_specs + tables.specs()
         with _failures_raised():
             model, _ = tf2onnx.convert.from_function(
-                tf.function(call, autograph=False),
-                [*endpoint.flat_specs, *tables.specs()],
-                opset=_OPSET,
-                custom_op_handlers=onnx_ops.HANDLERS,
+                function, specs, opset=_OPSET, custom_op_handlers=onnx_ops.HANDLERS
             )
+        _embed_captures(model, function.get_concrete_function(*specs))
         _check(model)
         _save(model, tables.arrays, Path(path))
+
+
+def _embed_captures(model: Any, function: Any) -> None:
+    """tf2onnx takes a tensor that was made outside the trace for one more input."""
+    import onnx
+
+    captured = {inner.name: outer for outer, inner in function.graph.captures}
+    for given in [each for each in model.graph.input if each.name in captured]:
+        model.graph.input.remove(given)
+        array = np.asarray(captured[given.name].numpy())
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, given.name))
 
 
 class _Tables:
@@ -65,7 +75,9 @@ class _Tables:
 
     def note(self, variable: tf.Variable, floats: slice | None) -> tf.Tensor:
         key = id(variable), floats is None
-        if (name := self._names.setdefault(key, f"_table_{len(self._names)}")) not in self.arrays:
+        if (
+            name := self._names.setdefault(key, f"embeddingbag_{len(self._names)}")
+        ) not in self.arrays:
             with tf.init_scope():
                 array = np.asarray(variable.read_value_no_copy())
             if floats is not None:
@@ -85,6 +97,9 @@ class _Tables:
 
 
 def _refuse_what_onnx_lacks(function: Any, copies: dict[Any, Any]) -> None:
+    bodies = function.graph.as_graph_def().library.function
+    if any(body.attr["_XlaMustCompile"].b for body in bodies):
+        raise ValueError("ONNX has no use for XLA. Export the function without jit_compile=True.")
     for storage in copies:
         options = storage.options
         if options.key_dtype == tf.string:

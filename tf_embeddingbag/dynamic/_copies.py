@@ -112,6 +112,12 @@ class Frozen(Copy):
         places = tf.where(exists, slots, tf.constant(self._empty_slot, tf.int64))
         return Found(Floats(self._values), places, exists)
 
+    def rows(self, ids: tf.Tensor) -> tf.Tensor:
+        if self.options.unseen != "zeros":
+            return super().rows(ids)
+        source, places, _ = self.find(ids)  # Without a reshape, in which ONNX misreads a size of 0.
+        return source.rows(places)
+
     def release(self) -> None:
         for variable in (self._shifts, self._keys, self._values):
             tf_variables.empty_variable(variable.handle, variable.dtype)

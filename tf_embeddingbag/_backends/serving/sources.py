@@ -84,8 +84,11 @@ class Codes(Source):
         self.dtype, self.size, self.width = tf.float32, packed.shape[0], layout.width
 
     def rows(self, ids: tf.Tensor) -> tf.Tensor:
-        floats = None if self._floats is None else tf.gather(self._floats, ids)
-        return self._layout.unpack(tf.gather(self._packed, ids), floats)
+        packed = tf.gather(self._packed, ids)
+        if self._floats is None:
+            return self._layout.unpack(packed)
+        floats = tf.gather(self._floats, ids)  # ONNX cannot read bytes as floats.
+        return self._layout.decode(packed, floats[..., :1], floats[..., 1:])
 
 
 def readable(table: Matrix) -> Matrix:

@@ -18,16 +18,18 @@ from tf_embeddingbag._framework.patching import wrap
 
 @wrap(saving_lib, "_save_state")
 def _save(save: Any, saveable: Any, weights_store: Any, *args: Any, **kwargs: Any) -> None:
-    for name, own in chain.saved_children(saveable).items() if weights_store else ():
-        store = weights_store.make(posixpath.join(kwargs["inner_path"], name))
-        store["state"] = np.frombuffer(own.serialize().encode(), np.uint8)
+    is_first_visit = id(saveable) not in kwargs["visited_saveables"]
     save(saveable, weights_store, *args, **kwargs)
+    if weights_store and is_first_visit:
+        for name, own in chain.saved_children(saveable).items():
+            store = weights_store.make(posixpath.join(kwargs["inner_path"], name))
+            store["state"] = np.frombuffer(own.serialize().encode(), np.uint8)
 
 
 @wrap(saving_lib, "_load_state")
 def _load(load: Any, saveable: Any, weights_store: Any, *args: Any, **kwargs: Any) -> None:
     load(saveable, weights_store, *args, **kwargs)
-    if weights_store and isinstance(saveable, keras.Model):
+    if weights_store and isinstance(saveable, keras.Layer):
         store = weights_store.get(posixpath.join(kwargs["inner_path"], chain.NAME))
         if "state" in store.keys():  # noqa: SIM118 (it is no dict)
             own = chain.chain_of(saveable)

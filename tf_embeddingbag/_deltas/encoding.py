@@ -13,6 +13,7 @@ NO_STAMP = -1
 _MAGIC, _VERSION = int.from_bytes(b"EBMD", "little"), 1
 # In numbers of 8 bytes: the start of the header, and what it has for each weight.
 _START, _PER_WEIGHT = 6, 8
+_IS_WHOLE, _SEED, _LENGTHS, _CHECKSUMS = 0, 1, slice(2, 5), slice(5, 8)
 _DAMAGED = "The delta is damaged: a checksum or a length does not match."
 _OUT_OF_ORDER = (
     "The delta does not follow the last one that this copy holds: one was missed, repeated or is "
@@ -38,6 +39,10 @@ class Piece(NamedTuple):
     is_whole: Any
     seed: Any = 0
 
+    @property
+    def arrays(self) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        return self.ids, self.values, self.removed
+
 
 def layout_of(shapes: Sequence[Shape]) -> int:
     words = [(own.rows, own.row, own.dtype.name, own.key_dtype.name) for own in shapes]
@@ -47,8 +52,8 @@ def layout_of(shapes: Sequence[Shape]) -> int:
 def write(shapes: Sequence[Shape], pieces: Sequence[Piece], stamp: int, follows: int) -> bytes:
     numbers, arrays = [layout_of(shapes), stamp, follows, len(shapes)], []
     for piece in pieces:
-        own = [np.asarray(tensor).reshape(-1).view(np.uint8) for tensor in piece[:3]]
-        sums = [int(checksums(tf.reshape(tensor, [1, -1]))[0]) for tensor in piece[:3]]
+        own = [np.asarray(tensor).reshape(-1).view(np.uint8) for tensor in piece.arrays]
+        sums = [int(checksums(tf.reshape(tensor, [1, -1]))[0]) for tensor in piece.arrays]
         numbers += [int(piece.is_whole), int(piece.seed), *map(len, own), *sums]
         arrays += own
     header = np.array(numbers, "<i8").tobytes()
@@ -79,7 +84,7 @@ def read(data: tf.Tensor, shapes: Sequence[Shape], last: Any) -> tuple[tf.Tensor
     header = _if(comes_next, _OUT_OF_ORDER, header)
 
     table = tf.reshape(tf.io.decode_raw(header, tf.int64)[_START - 2 :], [len(shapes), _PER_WEIGHT])
-    lengths, sums = tf.reshape(table[:, 2:5], [-1]), tf.reshape(table[:, 5:], [-1])
+    lengths, sums = tf.reshape(table[:, _LENGTHS], [-1]), tf.reshape(table[:, _CHECKSUMS], [-1])
     ends = 8 * (_START + _PER_WEIGHT * count) + tf.cumsum(lengths)
     # That op counts in 32 bits, which wrap around alike on both sides.
     data = _if(tf.equal(tf.strings.length(data), tf.cast(ends[-1], tf.int32)), _DAMAGED, data)
@@ -97,9 +102,9 @@ def _piece(arrays: tf.Tensor, numbers: tf.Tensor, shape: Shape) -> Piece:
         for i, dtype in enumerate((tf.int64, shape.dtype, tf.int64))
     )
     if shape.rows is not None:  # A whole one does not list its rows.
-        ids = tf.concat([ids, tf.range(numbers[0] * shape.rows)], axis=0)
+        ids = tf.concat([ids, tf.range(numbers[_IS_WHOLE] * shape.rows)], axis=0)
     values = tf.reshape(values, [tf.size(ids, tf.int64), *shape.row])
-    return Piece(ids, values, removed, numbers[0] > 0, numbers[1])
+    return Piece(ids, values, removed, numbers[_IS_WHOLE] > 0, numbers[_SEED])
 
 
 def _fits(piece: Piece, shape: Shape) -> tf.Tensor:
