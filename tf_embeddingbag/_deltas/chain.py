@@ -77,8 +77,7 @@ def _as_tensor(delta: Any) -> tf.Tensor:
         return tf.constant(delta)
     if not isinstance(delta, (str, os.PathLike)):
         raise TypeError(f"delta must be bytes or a path, not a {type(delta).__name__}.")
-    with open(delta, "rb") as file:
-        return tf.constant(file.read())
+    return tf.io.read_file(os.path.realpath(delta, strict=True))
 
 
 def layers_with_derived_state(model: keras.Layer) -> Iterator[Any]:

@@ -88,18 +88,21 @@ def read(data: tf.Tensor, shapes: Sequence[Shape], last: Any) -> tuple[tf.Tensor
     ends = 8 * (_START + _PER_WEIGHT * count) + tf.cumsum(lengths)
     # That op counts in 32 bits, which wrap around alike on both sides.
     data = _if(tf.equal(tf.strings.length(data), tf.cast(ends[-1], tf.int32)), _DAMAGED, data)
-    arrays = _substring(data, ends - lengths, lengths)
+    spans = zip(tf.unstack(ends - lengths), tf.unstack(lengths), strict=True)
+    arrays = [_substring(data, *span) for span in spans]
     del data
-    arrays = _if(tf.reduce_all(tf.equal(checksums(arrays), sums)), _DAMAGED, arrays)
-    pieces = [_piece(arrays[3 * i : 3 * i + 3], table[i], own) for i, own in enumerate(shapes)]
+    found = tf.concat([checksums(tf.reshape(array, [1])) for array in arrays], axis=0)
+    table = _if(tf.reduce_all(tf.equal(found, sums)), _DAMAGED, table)
+    with tf.control_dependencies([table]):
+        pieces = [_take_piece(arrays, table[i], shape) for i, shape in enumerate(shapes)]
     fits = [_fits(piece, shape) for piece, shape in zip(pieces, shapes, strict=True)]
     return _if(tf.reduce_all(fits), _DAMAGED, stamp), pieces
 
 
-def _piece(arrays: tf.Tensor, numbers: tf.Tensor, shape: Shape) -> Piece:
+def _take_piece(arrays: list[tf.Tensor], numbers: tf.Tensor, shape: Shape) -> Piece:
+    """From the start of the list, whose memory it frees."""
     ids, values, removed = (
-        tf.reshape(tf.io.decode_raw(arrays[i : i + 1], dtype), [-1])
-        for i, dtype in enumerate((tf.int64, shape.dtype, tf.int64))
+        tf.io.decode_raw(arrays.pop(0), dtype) for dtype in (tf.int64, shape.dtype, tf.int64)
     )
     if shape.rows is not None:  # A whole one does not list its rows.
         ids = tf.concat([ids, tf.range(numbers[_IS_WHOLE] * shape.rows)], axis=0)

@@ -78,7 +78,7 @@ class Floats(Source):
 
 class Codes(Source):
     def __init__(self, packed: Matrix, layout: RowLayout) -> None:
-        self._packed, self._layout = readable(packed), layout
+        self._packed, self._row_layout = readable(packed), layout
         stand_in = _recipe().stand_in
         self._floats = stand_in and stand_in(packed, slice(-8, None))
         self.dtype, self.size, self.width = tf.float32, packed.shape[0], layout.width
@@ -86,9 +86,9 @@ class Codes(Source):
     def rows(self, ids: tf.Tensor) -> tf.Tensor:
         packed = tf.gather(self._packed, ids)
         if self._floats is None:
-            return self._layout.unpack(packed)
+            return self._row_layout.unpack(packed)
         floats = tf.gather(self._floats, ids)  # ONNX cannot read bytes as floats.
-        return self._layout.decode(packed, floats[..., :1], floats[..., 1:])
+        return self._row_layout.decode(packed, floats[..., :1], floats[..., 1:])
 
 
 def readable(table: Matrix) -> Matrix:
