@@ -43,7 +43,7 @@ def _measure(rows: int, is_dynamic: bool, vocabulary: int, rounds: int) -> list[
         eb.export(trainer, directory, updatable=True)
         update_server = in_session(Path(directory), "apply_delta")
     seconds: list[list[float]] = [[], [], []]
-    for _ in range(rounds + 1):
+    for _ in range(5 * rounds + 1):
         trainer.train_on_batch(rng.integers(vocabulary, size=_BATCH), labels)
         delta = _timed(seconds[0], eb.export_delta, trainer)
         _timed(seconds[1], eb.apply_delta, copy, delta)

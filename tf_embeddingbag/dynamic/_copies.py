@@ -74,7 +74,7 @@ class Copy(Source):
             unseen = [own.select(~each.exists) for each, own in zip(found, entries, strict=True)]
             pairs = zip(unseen, sources, strict=True)
             keys = [_first_values.salted(own.ids, copy.salt) for own, copy in pairs]
-            rows = sources[0]._first_values(tf.concat(keys, axis=0))
+            rows = sources[0]._first_values(tf.concat(keys, axis=0), for_tensorflow=True)
             shares = tf.split(rows, tf.concat(tf.shape_n(keys), axis=0), num=len(keys))
             triples = zip(sums, unseen, shares, strict=True)
             return [held + own.sum(share) for held, own, share in triples]
@@ -82,8 +82,8 @@ class Copy(Source):
         holds_all = tf.reduce_all(tf.concat([each.exists for each in found], axis=0))
         return rarely(~holds_all, with_first_values, lambda: sums)
 
-    def _first_values(self, salted_keys: tf.Tensor) -> tf.Tensor:
-        rows = _first_values.first_values(self.options, salted_keys)
+    def _first_values(self, salted_keys: tf.Tensor, for_tensorflow: bool = False) -> tf.Tensor:
+        rows = _first_values.first_values(self.options, salted_keys, for_tensorflow)
         return tf.cast(rows, accumulator_dtype(self.dtype))
 
 
