@@ -19,7 +19,7 @@ from absl import app, flags
 import tf_embeddingbag as eb
 
 _DELTAS = flags.DEFINE_integer("deltas", 10, "Updates of the server.", lower_bound=1)
-_STEPS = flags.DEFINE_integer("steps", 30, "Training steps between two.", lower_bound=1)
+_INTERVAL = flags.DEFINE_integer("interval", 30, "Training steps between two.", lower_bound=1)
 
 BATCH = 256
 USERS = 1_000_000
@@ -71,7 +71,7 @@ def main(_: list[str]) -> None:
         with Server(export) as server:
             print("Delta  kB  The server's accuracy before and after  Its gap from the trainer")
             for number in range(1, _DELTAS.value + 1):
-                for inputs, clicked in itertools.islice(batches, _STEPS.value):
+                for inputs, clicked in itertools.islice(batches, _INTERVAL.value):
                     model.train_on_batch(inputs, {"click": clicked})
                 inputs, clicked = next(batches)
                 stale = server.ask("serving_default", **inputs)["click"]

@@ -212,11 +212,12 @@ void Table::ForgetChanges() {
 }
 
 void Table::NoteChange(int64_t row) {
-  if (!changed_keys_ || row == rows_.size() || rows_.counters(row).changed) return;
-  rows_.counters(row).changed = true;
+  if (!changed_keys_ || row == rows_.size()) return;
+  Counters& counters = rows_.counters(row);
+  const bool is_listed = counters.changed || TryToAppend(rows_.keys()[row], *changed_keys_);
+  counters.changed = true;
   const auto listed = static_cast<int64_t>(changed_keys_->size());
-  const bool is_worth_keeping = listed < 2 * rows_.size() + kSpareChanges;
-  if (!is_worth_keeping || !TryToAppend(rows_.keys()[row], *changed_keys_)) changed_keys_.reset();
+  if (!is_listed || listed > 2 * rows_.size() + kSpareChanges) changed_keys_.reset();
 }
 
 void Table::AdmitCounted(const std::vector<int64_t>& keys) {
