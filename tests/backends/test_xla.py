@@ -20,6 +20,7 @@ pytestmark = [
 ]
 IDS = tf.constant([[0, 1, -1], [3, 3, 1]], tf.int64)
 Invalid = tf.errors.InvalidArgumentError
+IS_2_20 = tf.__version__.startswith("2.20.")
 
 
 def compiled(function, *signature):
@@ -111,6 +112,7 @@ def test_nor_is_one_that_stock_ops_update(module, dtype):
     assert not re.search(r"= f\d+\[1234,2\]\S* copy\(", hlo(step, IDS))
 
 
+@pytest.mark.skipif(IS_2_20, reason="Its XLA makes the copy, as docs/installation.md says.")
 def test_nor_is_one_that_is_updated_in_a_branch():
     tables = [tf.Variable(tf.ones([1234, 2])) for _ in range(2)]
     step = compiled(training_step(tables, eb.optimizers.LossScaleOptimizer(make("adam"))))
@@ -272,6 +274,8 @@ def test_so_are_those_that_an_inner_function_is_given(jit):
 
 @pytest.mark.parametrize("flow", ["cond", "loop", "function", "vectorized"])
 def test_within_other_control_flow(flow):
+    if IS_2_20 and flow == "vectorized":
+        pytest.skip("There the gradient of a plain tf.gather fails too.")
     table = tf.Variable(T)
 
     def gradient(ids):

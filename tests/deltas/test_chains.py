@@ -281,6 +281,8 @@ def test_scalars_and_what_a_layer_derives_from_its_weights():
 
 def test_the_stored_formats():
     """A trainer was saved between two deltas, of which the second brought it to these answers."""
-    model = keras.saving.load_model(FIXTURES / "trainer.keras")
+    model = make_ranker()
+    model.optimizer.build(model.trainable_variables)
+    model.load_weights(FIXTURES / "trainer.weights.h5")
     eb.apply_delta(model, FIXTURES / "next.delta")
     assert_allclose(model(EVERY_ID), np.load(FIXTURES / "answers.npy"), atol=1e-6)

@@ -23,12 +23,14 @@ class _DenseLayout:
 
     def __init__(self, ids: tf.Tensor) -> None:
         self.positions = tf.range(tf.shape(ids)[-1])[:, None]
+        # Some versions of onnxruntime pass over a negative axis of an empty tensor.
+        self._axis = -2 if ids.shape.rank is None else ids.shape.rank - 1
 
     def sum(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(values, axis=-2)
+        return tf.reduce_sum(values, axis=self._axis)
 
     def max(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_max(values, axis=-2)
+        return tf.reduce_max(values, axis=self._axis)
 
     def spread(self, per_bag: tf.Tensor) -> tf.Tensor:
         return tf.expand_dims(per_bag, axis=-2)
