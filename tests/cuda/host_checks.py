@@ -131,11 +131,14 @@ def test_the_build_loads_without_a_driver_and_has_a_gpu_kernel_for_each_op():
     assert Path(found["file"]).is_relative_to(BUILT)
     assert found["cuda"] is True
     assert found["pooled"] == [[3]]
-    # A dynamic table stays on the host, and so do its keys.
+    # A dynamic table stays on the host, and so do its keys and the logs for deltas.
+    on_host = {"UniqueKeys", "ResourceTakeChangedRows"}
+    # The package calls these for the CPU alone, in the place of ops that a GPU has.
+    on_host |= {"EagerEmbeddingBag", "ResourceSharedBagUpdate", "ResourceSparseUpdates"}
     kernels = {
         name: on_gpu
         for name, on_gpu in found["kernels"].items()
-        if not name.startswith("Dynamic") and name != "UniqueKeys"
+        if not name.startswith("Dynamic") and name not in on_host
     }
     assert kernels == {name: [inputs.split()] for name, inputs in HOST_INPUTS.items()}
     assert found["jit"] == [True, False, False, True]

@@ -6,12 +6,14 @@ import pytest
 import tensorflow as tf
 
 from tests.support.processes import ROOT
-from tf_embeddingbag._backends.compiled import shortcut
+from tf_embeddingbag._backends.compiled import plan, shortcut
 
 LIBRARY = str(ROOT / "bazel-bin/tests/cuda/libsimulated_ops.so")
 
 tf.load_op_library(LIBRARY)
-shortcut.try_to_pool = lambda *_: None  # As where there is a GPU.
+# As where there is a GPU, which gets no op that only the CPU has.
+shortcut.try_to_pool = lambda *_: None
+plan._is_on_cpu = lambda _: False
 
 
 @pytest.fixture(scope="module", autouse=True)

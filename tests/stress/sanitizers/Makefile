@@ -10,8 +10,8 @@ HIGHWAY_INCLUDE := $(call setting,EB_HWY_INCLUDE)/..
 HIGHWAY_LIBRARY := $(call setting,EB_HWY_LIBRARY)
 
 FLAGS_address := -fsanitize=address,undefined
-# Threads share the work alike for every element type.
-FLAGS_thread := -fsanitize=thread -DEB_ONLY_FLOAT
+# Threads share the work alike for every element type. The linker drops what needs the others.
+FLAGS_thread := -fsanitize=thread -DEB_ONLY_FLOAT -ffunction-sections -Wl,--gc-sections
 # Compiling takes far longer than running, and at -O1 nearly three times as long again.
 FLAGS := -std=c++17 -O0 -g1 -pthread -fno-sanitize-recover=all $(FLAGS_$(SANITIZER))
 ARCH_native := -march=native
