@@ -71,7 +71,7 @@ def _take_rows(handle: tf.Tensor, stop: bool = False) -> Any:
         return None if is_full else rows.numpy()
 
 
-class ComparingLog(Log):
+class _ComparingLog(Log):
     """For a variable on an accelerator, of which it keeps a copy on the host."""
 
     _before: Any = None
@@ -89,7 +89,6 @@ class _KeyLog(Log):
     def take(self) -> Any:
         storage = self.owner
         has_missed_some = storage.takes != self._takes
-        self._takes = -1
         storage.set_stamps(exported=NO_STAMP)  # The table's own deltas will miss these.
         shares = storage.take_changes(with_values=False)
         self._takes = storage.takes
@@ -104,7 +103,7 @@ _logs = weakref.WeakValueDictionary[int, Log]()
 def _new_log(owner: tf.Variable | Storage) -> Log:
     if isinstance(owner, Storage):
         return _KeyLog(owner)
-    return _HostLog(owner) if is_on_host(owner) else ComparingLog(owner)
+    return _HostLog(owner) if is_on_host(owner) else _ComparingLog(owner)
 
 
 def is_on_host(variable: tf.Variable) -> bool:

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_embeddingbag._backends.partition import Partition
 from tf_embeddingbag._deltas.encoding import Piece, Shape, checksums
 from tf_embeddingbag._deltas.logs import Inbox
 from tf_embeddingbag._framework import keras_layers, tf_variables
@@ -46,7 +47,7 @@ class Numbered:
         if (first := self.shards[0]).dtype == tf.string:
             raise TypeError(f"A delta holds only numbers, but {variables[0].path} has strings.")
         sizes = [shard.shape[0] if shard.shape.rank else 1 for shard in self.shards]
-        self._bounds = np.cumsum([0, *sizes]).tolist()
+        self._ranges = Partition(tuple(sizes)).ranges
         self.shape = Shape(sum(sizes), tuple(first.shape[1:]), first.dtype)
         self._inboxes = list(map(Inbox, self.shards))
 
@@ -56,47 +57,42 @@ class Numbered:
             inbox.log.deliver()
         if any(inbox.ids is None for inbox in self._inboxes):
             return None
-        pairs = zip(self._inboxes, self._bounds, strict=False)
-        return np.concatenate([inbox.ids + start for inbox, start in pairs])
+        pairs = zip(self._inboxes, self._ranges, strict=True)
+        return np.concatenate([inbox.ids + rows.start for inbox, rows in pairs])
 
     def set_changed(self, ids: Any) -> None:
         for i, inbox in enumerate(self._inboxes):
             inbox.ids = None if ids is None else self._share(ids, i)
 
     def _share(self, ids: Any, shard: int) -> Any:
-        start, end = self._bounds[shard : shard + 2]
-        return ids[(ids >= start) & (ids < end)] - start
+        rows = self._ranges[shard]
+        return ids[(ids >= rows.start) & (ids < rows.stop)] - rows.start
 
     def read(self, ids: Any) -> Piece:
         """Never by `tf.gather` on the variable, which its log would make a copy for."""
         shares = []
         for i, shard in enumerate(self.shards):
             with tf.device(shard.device):
-                rows = self._rows_of(shard)
+                rows = _rows_of(shard)
                 shares.append(rows if ids is None else tf.gather(rows, self._share(ids, i)))
         listed, nothing = tf.constant(NO_IDS if ids is None else ids), tf.constant(NO_IDS)
         return Piece(listed, tf.concat(shares, axis=0), nothing, ids is None)
-
-    @staticmethod
-    def _rows_of(shard: tf.Variable) -> tf.Tensor:
-        value = tf.raw_ops.ReadVariableOp(resource=shard.handle, dtype=shard.dtype)
-        return value if shard.shape.rank else value[None]
 
     def checksum(self) -> int:
         sums = []
         for shard in self.shards:
             with tf.device(shard.device):
-                sums.append(checksums(self._rows_of(shard)))
-        return _mix(np.arange(self._bounds[-1]), np.concatenate(sums))
+                sums.append(checksums(_rows_of(shard)))
+        return _mix(np.arange(self._ranges[-1].stop), np.concatenate(sums))
 
     def shares(self, piece: Piece) -> Sequence[tuple[tf.Tensor, tf.Tensor]]:
-        """Each shard's rows and values."""
+        """Each shard's rows and values. `Partition.deal` has an op that a stock server lacks."""
         if len(self.shards) == 1:
             return [(piece.ids, piece.values)]
-        ends = tf.constant(self._bounds[1:], tf.int64)
+        ends = tf.constant([rows.stop for rows in self._ranges], tf.int64)
         owners = tf.searchsorted(ends, piece.ids, "right")
         ids, values = (tf.dynamic_partition(own, owners, len(self.shards)) for own in piece[:2])
-        return [(ids[i] - self._bounds[i], values[i]) for i in range(len(self.shards))]
+        return [(ids[i] - rows.start, values[i]) for i, rows in enumerate(self._ranges)]
 
     def write(self, piece: Piece) -> None:
         triples = zip(self.variables, self._inboxes, self.shares(piece), strict=True)
@@ -108,13 +104,18 @@ class Numbered:
                         write_rows(replica, ids, values, in_place=replica.shape.rank > 0)
 
 
+def _rows_of(shard: tf.Variable) -> tf.Tensor:
+    value = tf.raw_ops.ReadVariableOp(resource=shard.handle, dtype=shard.dtype)
+    return value if shard.shape.rank else value[None]
+
+
 def write_rows(variable: tf.Variable, ids: tf.Tensor, values: tf.Tensor, in_place: bool) -> Any:
     """Readers see each row whole: unlike `scatter_update`, this op keeps them out."""
     if in_place:
         return tf.raw_ops.ResourceScatterNdUpdate(
             ref=variable.handle, indices=ids[:, None], updates=values
         )
-    rows = tf.tensor_scatter_nd_update(Numbered._rows_of(variable), ids[:, None], values)
+    rows = tf.tensor_scatter_nd_update(_rows_of(variable), ids[:, None], values)
     value = tf.reshape(rows, variable.shape)
     return tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)
 

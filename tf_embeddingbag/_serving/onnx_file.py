@@ -75,18 +75,14 @@ class _Tables:
 
     def note(self, variable: tf.Variable, floats: slice | None) -> tf.Tensor:
         key = id(variable), floats is None
-        if (
-            name := self._names.setdefault(key, f"embeddingbag_{len(self._names)}")
-        ) not in self.arrays:
+        name = self._names.setdefault(key, f"embeddingbag_{len(self._names)}")
+        if name not in self.arrays:
             with tf.init_scope():
                 array = np.asarray(variable.read_value_no_copy())
             if floats is not None:
                 array = np.ascontiguousarray(array[:, floats]).view(np.float32)
             self.arrays[name] = array
-        return tf.compat.v1.placeholder_with_default(
-            tf.raw_ops.Empty(shape=self.arrays[name].shape, dtype=self.arrays[name].dtype),
-            self.arrays[name].shape,
-        )
+        return tf.raw_ops.Empty(shape=self.arrays[name].shape, dtype=self.arrays[name].dtype)
 
     def specs(self) -> list[tf.TensorSpec]:
         return [tf.TensorSpec(own.shape, own.dtype, name) for name, own in self.arrays.items()]

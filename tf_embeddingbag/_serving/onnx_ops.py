@@ -36,9 +36,8 @@ def _reduce_segments(graph: Any, node: Any, *_: Any) -> None:
         return graph.make_node(kind, names, attr=attributes).output[0]
 
     def constant(value: Any) -> Any:
-        return graph.make_const(f"{node.name}_{len(graph.get_nodes())}", np.asarray(value)).output[
-            0
-        ]
+        name = f"{node.name}_{len(graph.get_nodes())}"
+        return graph.make_const(name, np.asarray(value)).output[0]
 
     is_sum, shape = node.type == "UnsortedSegmentSum", op("Shape", data)
     start = 0 if is_sum else (np.finfo if dtype.kind == "f" else np.iinfo)(dtype).min

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tf_embeddingbag._backends.portable import lookups
 from tf_embeddingbag._backends.serving import fused
 from tf_embeddingbag._backends.serving.fused import Job
-from tf_embeddingbag._backends.serving.recipe import recipe
+from tf_embeddingbag._backends.serving.recipe import current_recipe
 from tf_embeddingbag._framework import tracing
 from tf_embeddingbag._framework.branches import by_device
 from tf_embeddingbag._inputs.tensors import accumulator_dtype
@@ -15,7 +15,7 @@ from tf_embeddingbag._inputs.tensors import accumulator_dtype
 
 def pool_all(jobs: Sequence[Job]) -> list[tf.Tensor]:
     """LiteRT lacks the fused ops, and on a GPU they pass over a bad id."""
-    fuses = (own := recipe.get()) is not None and own.fuses and not tracing.is_tracing_for_xla()
+    fuses = current_recipe().fuses and not tracing.is_tracing_for_xla()
     pooled = {}
     if joint := [job for job in jobs if fuses and fused.can_fuse(job)]:
         is_padded = fused.has_padded_singles(joint)
@@ -42,7 +42,7 @@ def _portable(job: Job) -> tf.Tensor:
         return read(tf.where(ids < 0, size, ids), is_no_padding)
 
     size = None if source.size is None else tf.constant(source.size, tf.int64)
-    is_onnx = (own := recipe.get()) is not None and own.stand_in is not None
+    is_onnx = current_recipe().stand_in is not None
     dtype = accumulator_dtype(source.dtype)
     if is_onnx and size is not None and pooling.out_of_range == "error":
         pooled = lookups.pool_rows(read_or_raise, None, dtype, bags, pooling)

@@ -20,3 +20,7 @@ class Recipe:
 
 
 recipe = Scoped[Recipe | None](None)
+
+
+def current_recipe() -> Recipe:
+    return recipe.get() or Recipe()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tf_embeddingbag._backends.row_layout import RowLayout
-from tf_embeddingbag._backends.serving.recipe import Recipe, recipe
+from tf_embeddingbag._backends.serving.recipe import current_recipe
 from tf_embeddingbag._inputs.tensors import Matrix, accumulator_dtype
 
 
@@ -79,7 +79,7 @@ class Floats(Source):
 class Codes(Source):
     def __init__(self, packed: Matrix, layout: RowLayout) -> None:
         self._packed, self._row_layout = readable(packed), layout
-        stand_in = _recipe().stand_in
+        stand_in = current_recipe().stand_in
         self._floats = stand_in and stand_in(packed, slice(-8, None))
         self.dtype, self.size, self.width = tf.float32, packed.shape[0], layout.width
 
@@ -93,11 +93,7 @@ class Codes(Source):
 
 def readable(table: Matrix) -> Matrix:
     """For `tf.gather`."""
-    own = _recipe()
+    own = current_recipe()
     if not isinstance(table, tf.Variable) or own.by_handle:
         return table
     return own.stand_in(table, None) if own.stand_in else tf.convert_to_tensor(table)
-
-
-def _recipe() -> Recipe:
-    return recipe.get() or Recipe()
