@@ -15,6 +15,7 @@ FOLDERS = {
     "cpu/sums": ["cpu/simd"],
     "cpu/update": ["cpu/lookup", "cpu/sums"],
     "cpu/routed": ["cpu/sums"],
+    "cpu/retrieval": ["cpu/simd"],
     # The hash table behind DynamicTable.
     "table": ["cpu/update"],
     # The CUDA kernels. A stream and scratch memory arrive as an argument.
@@ -27,7 +28,7 @@ FOLDERS = {
     "cuda/routed": ["cuda/combine", "cuda/group"],
     # All that includes TensorFlow. Readers check inputs and allocate outputs, for every device.
     "tensorflow/readers": ["cpu/runtime", "//ops:headers", "@tensorflow//:framework"],
-    "tensorflow/cpu": ["tensorflow/readers", "cpu/routed", "cpu/update"],
+    "tensorflow/cpu": ["tensorflow/readers", "cpu/retrieval", "cpu/routed", "cpu/update"],
     "tensorflow/table": ["tensorflow/cpu", "table"],
     "tensorflow/xla": ["tensorflow/cpu"],
     "tensorflow/gpu": ["tensorflow/readers", "cuda/routed", "cuda/sums", "cuda/update"],

@@ -114,6 +114,13 @@ REGISTER_OP("DynamicTableSeed")
     .Output("seed: int64")
     .SetShapeFn(ScalarShape);
 
+// The keys at some places, which count round and round the table. If it is empty there are none.
+REGISTER_OP("DynamicTableKeysAt")
+    .Input("table: resource")
+    .Input("places: int64")
+    .Output("keys: int64")
+    .SetShapeFn(Ranks({1}));
+
 // Every key with its score for eviction, and with its row unless `values` is to stay empty.
 REGISTER_OP("DynamicTableExport")
     .Input("table: resource")

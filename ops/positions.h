@@ -121,6 +121,21 @@ struct RoutedMatmulGrad {
   enum Output : uint8_t { kXGrad, kWeightsGrad, kBiasGrad };
 };
 
+// ops/retrieval_ops.cc. TopRows stands for its forms for variables and dynamic tables too.
+
+struct LogSumExpOfScores {
+  enum Input : uint8_t { kQueries, kTargets, kRows, kIds, kBiases };
+  enum Output : uint8_t { kOutput, kMeans };
+};
+struct LogSumExpOfScoresGrad {
+  enum Input : uint8_t { kQueries, kTargets, kRows, kIds, kBiases, kOutput, kMeans, kGrad };
+  enum Output : uint8_t { kQueriesGrad, kRowsGrad };
+};
+struct TopRows {
+  enum Input : uint8_t { kParams, kQueries, kExcluded, kRowSplits, kHidden, kMaxNorm };
+  enum Output : uint8_t { kScores, kIds };
+};
+
 // ops/dynamic_table_ops.cc. `parts` is a list.
 
 struct DynamicTableHandle {
@@ -148,6 +163,10 @@ struct DynamicTableSize {
 struct DynamicTableSeed {
   enum Input : uint8_t { kTable };
   enum Output : uint8_t { kSeed };
+};
+struct DynamicTableKeysAt {
+  enum Input : uint8_t { kTable, kPlaces };
+  enum Output : uint8_t { kKeys };
 };
 struct DynamicTableExport {
   enum Input : uint8_t { kTable };

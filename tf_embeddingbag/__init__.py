@@ -15,12 +15,19 @@ from tf_embeddingbag._functions.drop_ins import (
 )
 from tf_embeddingbag._functions.lookups import embedding_bag, sparse_segment_combine
 from tf_embeddingbag._functions.many import embedding_bags
+from tf_embeddingbag._functions.retrieval import softmax_loss, top_k
 from tf_embeddingbag._functions.routed import routed_matmul
 from tf_embeddingbag._functions.sparse_sum import sparse_sum
 from tf_embeddingbag._serving.export import export
 from tf_embeddingbag.dynamic._delta import Delta
 from tf_embeddingbag.dynamic._table import DynamicTable
-from tf_embeddingbag.layers import DynamicEmbedding, EmbeddingBag, MultiEmbeddingBag, RoutedDense
+from tf_embeddingbag.layers import (
+    DynamicEmbedding,
+    EmbeddingBag,
+    MultiEmbeddingBag,
+    Retrieval,
+    RoutedDense,
+)
 
 __version__ = "0.2.0"
 
@@ -31,6 +38,7 @@ __all__ = [
     "DynamicTable",
     "EmbeddingBag",
     "MultiEmbeddingBag",
+    "Retrieval",
     "RoutedDense",
     "apply_delta",
     "build_info",
@@ -45,8 +53,10 @@ __all__ = [
     "portable",
     "routed_matmul",
     "safe_embedding_lookup_sparse",
+    "softmax_loss",
     "sparse_segment_combine",
     "sparse_sum",
+    "top_k",
 ]
 
 _tracing.hide_from_autograph(sys.modules[__name__])

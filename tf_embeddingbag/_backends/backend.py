@@ -7,12 +7,13 @@ from typing import Any
 import tensorflow as tf
 
 from tf_embeddingbag._backends.partition import Partition
-from tf_embeddingbag._backends.portable import lookups, routed, sums, updates
-from tf_embeddingbag._backends.requests import Parts, Request, Sums, Update
+from tf_embeddingbag._backends.portable import lookups, routed, scans, sums, updates
+from tf_embeddingbag._backends.requests import Hits, Parts, Request, Search, Sums, Update
+from tf_embeddingbag._backends.row_layout import RowLayout
 from tf_embeddingbag._inputs.arguments import blaming
 from tf_embeddingbag._inputs.bags import Bags, from_ordering, positions_in
 from tf_embeddingbag._inputs.pooling import Pooling
-from tf_embeddingbag._inputs.tensors import Matrix, shape_of
+from tf_embeddingbag._inputs.tensors import Matrix, row_count, shape_of
 
 
 class Backend:
@@ -23,6 +24,7 @@ class Backend:
     order_sparse = staticmethod(lookups.order_sparse)
     order_segments = staticmethod(lookups.order_segments)
     merge = staticmethod(updates.merge)
+    log_sum_exp = staticmethod(scans.log_sum_exp)
     _gather_trained = staticmethod(lookups.gather_or_nothing)
 
     def pool(self, request: Request) -> tf.Tensor:
@@ -77,3 +79,10 @@ class Backend:
     def routed_matmul(self, x: tf.Tensor, weights: tf.Tensor, routes: tf.Tensor, bias: Any) -> Any:
         shape = routes.shape.merge_with(x.shape[:-1]).concatenate([weights.shape[2]])
         return tf.ensure_shape(routed.multiply(x, weights, routes, bias), shape)
+
+    def top_k(self, rows: Matrix, layout: RowLayout | None, search: Search) -> Hits:
+        def read(ids: tf.Tensor) -> tf.Tensor:
+            stored = tf.gather(rows, ids)
+            return layout.unpack(stored) if layout else tf.cast(stored, search.queries.dtype)
+
+        return scans.top_k(read, row_count(rows), search)

@@ -8,14 +8,15 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from tf_embeddingbag._backends.backend import Backend
-from tf_embeddingbag._backends.compiled.backend import Compiled
+from tf_embeddingbag._backends.compiled.backend import Compiled, CompiledOnGpu
 from tf_embeddingbag._backends.serving.backend import Serving
 from tf_embeddingbag._backends.serving.recipe import recipe
 from tf_embeddingbag._backends.xla.backend import Xla, XlaOnCpu
 from tf_embeddingbag._framework import tracing, xla_calls
 from tf_embeddingbag._framework.library import has_cuda_kernels
 
-_PORTABLE, _SERVING, _COMPILED = Backend(), Serving(), Compiled()
+_PORTABLE, _SERVING = Backend(), Serving()
+_COMPILED, _COMPILED_ON_GPU = Compiled(), CompiledOnGpu()
 _XLA, _XLA_ON_CPU = Xla(), XlaOnCpu()
 
 
@@ -28,7 +29,7 @@ def choose_backend(device: str) -> Backend:
     # TensorFlow prefers a GPU for what has not been placed.
     device_type = _device_type(device) or ("GPU" if _sees_gpu() else "CPU")
     if device_type == "CPU" or (device_type == "GPU" and has_cuda_kernels()):
-        return _COMPILED
+        return _COMPILED if device_type == "CPU" else _COMPILED_ON_GPU
     if device_type == "GPU" and _sees_gpu():
         _warn_of_missing_kernels()
     return _PORTABLE

@@ -1,6 +1,7 @@
 """What a backend is asked to do."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import tensorflow as tf
@@ -75,3 +76,35 @@ class Sums(NamedTuple):
     indices: tf.Tensor
     values: tf.Tensor
     group_of: tf.Tensor  # For each entry.
+
+
+class Softmax(NamedTuple):
+    """For each query, log Σ exp(query · row + bias) over the rows whose id is not its target."""
+
+    queries: tf.Tensor
+    targets: tf.Tensor
+    rows: tf.Tensor
+    ids: tf.Tensor
+    biases: tf.Tensor
+
+
+class Search(NamedTuple):
+    """For each query, the `k` rows with the highest query · row."""
+
+    queries: tf.Tensor
+    k: int
+    excluded: Bags | None  # A vector of int64, with a bag for each query.
+    hidden: tuple[Any, ...]  # Ids that no query gets.
+    normalize: bool  # Whether rows are read at unit length, or else within `max_norm`.
+    max_norm: float | None
+
+    def renumbered(self, number_of: Callable[[tf.Tensor], tf.Tensor]) -> "Search":
+        """The same search among rows that have other ids."""
+        excluded = self.excluded and replace(self.excluded, ids=number_of(self.excluded.ids))
+        hidden = (number_of(tf.constant([own], tf.int64))[0] for own in self.hidden)
+        return self._replace(excluded=excluded, hidden=tuple(hidden))
+
+
+class Hits(NamedTuple):
+    scores: tf.Tensor
+    ids: tf.Tensor

@@ -64,12 +64,29 @@ def from_ordering(ordering: Ordering, ids: tf.Tensor, weights: tf.Tensor | None)
     return Bags(ids, ordering.row_splits, weights, ordering.checks + checks)
 
 
+def flattened(bags: Bags) -> Bags:
+    """The ids of unweighted bags as a vector of int64, with its splits."""
+    splits = _uniform_splits(bags.ids) if bags.row_splits is None else bags.row_splits
+    return Bags(tf.cast(tf.reshape(bags.ids, [-1]), tf.int64), splits, checks=bags.checks)
+
+
+def _uniform_splits(ids: tf.Tensor) -> tf.Tensor:
+    shape = tf.shape(ids, tf.int64)
+    return tf.range(tf.reduce_prod(shape[:-1]) + 1) * shape[-1]
+
+
+def bag_of_each(ids: tf.Tensor, row_splits: tf.Tensor) -> tf.Tensor:
+    """For a vector, with no shape that depends on the splits. These need not be sound."""
+    size = tf.size(ids, tf.int64)
+    starts = tf.clip_by_value(row_splits[1:-1], 0, size)
+    return tf.cumsum(tf.math.unsorted_segment_sum(tf.ones_like(starts), starts, size + 1))[:-1]
+
+
 def keep_only(bags: Bags, keep: tf.Tensor) -> Bags:
     """Drops entries. `keep` has the shape of `bags.ids`."""
     row_splits, restore = bags.row_splits, bags.restore
     if row_splits is None:
-        shape = tf.shape(bags.ids, tf.int64)
-        row_splits = tf.range(tf.reduce_prod(shape[:-1]) + 1) * shape[-1]
+        shape, row_splits = tf.shape(bags.ids, tf.int64), _uniform_splits(bags.ids)
 
         def restore(pooled: tf.Tensor) -> AnyTensor:
             dense = tf.reshape(pooled, tf.concat([shape[:-1], pooled.shape[1:]], axis=0))

@@ -86,3 +86,8 @@ def padded_message(input_name: str) -> str:
         '"", which would then be pooled like any id. Pass sparse=True to that keras.Input. If the '
         "filling is meant, pass the result of tf.sparse.to_dense."
     )
+
+
+def ascending_order(ids: tf.Tensor) -> tf.Tensor:
+    """Stable, along the last axis. `tf.argsort` negates its input, which overflows."""
+    return tf.math.top_k(tf.bitwise.invert(ids), tf.shape(ids)[-1]).indices

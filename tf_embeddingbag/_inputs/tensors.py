@@ -84,6 +84,11 @@ def shape_of(table: Matrix) -> tf.Tensor:
     return tf.shape(table, tf.int64)
 
 
+def row_count(table: Matrix) -> tf.Tensor:
+    """A constant if it can be."""
+    return shape_of(table)[0] if table.shape[0] is None else tf.constant(table.shape[0], tf.int64)
+
+
 def accumulator_dtype(dtype: tf.DType) -> tf.DType:
     return tf.float64 if dtype == tf.float64 else tf.float32
 
@@ -113,3 +118,9 @@ def as_float64(value: Any) -> tf.Tensor:
 
 def as_floats(value: Any, dtype: tf.DType) -> tf.Tensor:
     return tf.cast(tf.convert_to_tensor(value, dtype_hint=dtype), dtype)
+
+
+def at_unit_length(vectors: tf.Tensor) -> tf.Tensor:
+    """Zeros stay, with a gradient of 1. That of `tf.math.l2_normalize` is a million there."""
+    square = tf.reduce_sum(tf.square(vectors), axis=vectors.shape.rank - 1, keepdims=True)
+    return vectors / tf.sqrt(tf.where(square > 0, square, tf.ones_like(square)))

@@ -8,14 +8,20 @@ import tensorflow as tf
 from tf_embeddingbag._backends import marks
 from tf_embeddingbag._backends.backend import Backend
 from tf_embeddingbag._backends.choice import choose_backend
-from tf_embeddingbag._backends.requests import Request, Step, Update
+from tf_embeddingbag._backends.requests import Hits, Request, Search, Step, Update
 from tf_embeddingbag._backends.row_layout import RowLayout
 from tf_embeddingbag._framework import tracing
 from tf_embeddingbag._framework.slices import has_distinct_rows
 from tf_embeddingbag._inputs.bags import Bags
 from tf_embeddingbag._inputs.ids import as_ids
 from tf_embeddingbag._inputs.pooling import Pooling
-from tf_embeddingbag._inputs.tensors import Matrix, accumulator_dtype, as_floats, shape_of
+from tf_embeddingbag._inputs.tensors import (
+    Matrix,
+    accumulator_dtype,
+    as_floats,
+    row_count,
+    shape_of,
+)
 from tf_embeddingbag._tables.table import Table, Training
 
 
@@ -60,6 +66,16 @@ class FixedTable(Table):
         kept = tf.not_equal(gradient.indices, -1)
         values, rows = (tf.boolean_mask(each, kept) for each in (gradient.values, gradient.indices))
         return tf.IndexedSlices(values, rows, gradient.dense_shape)
+
+    @property
+    def width(self) -> int | None:
+        return self.layout.width if self.layout else self.rows.shape[-1]
+
+    def count(self) -> tf.Tensor:
+        return row_count(self.rows)
+
+    def top_k(self, search: Search) -> Hits:
+        return self.backend.top_k(self.rows, self.layout, search)
 
     def _conform(self, gradient: tf.IndexedSlices) -> tf.IndexedSlices:
         values = as_floats(gradient.values, accumulator_dtype(self.dtype))

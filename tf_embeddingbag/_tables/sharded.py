@@ -6,6 +6,8 @@ import tensorflow as tf
 
 from tf_embeddingbag._backends.choice import choose_backend
 from tf_embeddingbag._backends.partition import Partition
+from tf_embeddingbag._backends.portable import scans
+from tf_embeddingbag._backends.requests import Hits, Search
 from tf_embeddingbag._inputs.bags import Bags, renumbered
 from tf_embeddingbag._inputs.checks import asserting, gated
 from tf_embeddingbag._inputs.pooling import Pooling
@@ -28,8 +30,25 @@ class ShardedTable(Table):
 
     def pool(self, bags: Bags, pooling: Pooling) -> tf.Tensor:
         ids = tf.cast(bags.ids, tf.int64)
-        kept, bad, checks = pooling.classify(ids, tf.constant(sum(self.partition.sizes), tf.int64))
+        kept, bad, checks = pooling.classify(ids, self.count())
         with asserting(checks):  # Padding becomes -1. Where nothing can raise, a bad id stays bad.
             ids = gated(tf.where(kept, ids, -1 - tf.cast(bad, tf.int64)), checks)
         rows, numbers = self.backend.gather(self.shards, ids)
         return FixedTable(rows).pool(*renumbered(bags, pooling, numbers))
+
+    @property
+    def width(self) -> int | None:
+        return int(self.shards[0].shape[-1])
+
+    def count(self) -> tf.Tensor:
+        return tf.constant(sum(self.partition.sizes), tf.int64)
+
+    def top_k(self, search: Search) -> Hits:
+        """Each shard is searched where it is, and only its best rows' ids travel."""
+
+        def search_shard(shard: Matrix, first: int) -> Hits:
+            scores, ids = FixedTable(shard).top_k(search.renumbered(lambda ids: ids - first))
+            return Hits(scores, tf.where(ids < 0, ids, ids + first))
+
+        firsts = [own.start for own in self.partition.ranges]
+        return scans.merged(list(map(search_shard, self.shards, firsts)), search.k)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tf_embeddingbag._backends.backend import Backend
-from tf_embeddingbag._backends.requests import Step, grouped
+from tf_embeddingbag._backends.requests import Hits, Search, Step, grouped
 from tf_embeddingbag._framework.scoped import Scoped
 from tf_embeddingbag._inputs.arguments import blaming
 from tf_embeddingbag._inputs.bags import Bags, to_bags
@@ -51,6 +51,27 @@ class Table:
     def receive(self, gradient: Any) -> tf.IndexedSlices:
         """An optimizer's first look at a gradient."""
         return gradient
+
+    # Retrieval scans the rows, and draws some.
+
+    @property
+    def width(self) -> int | None:
+        raise NotImplementedError
+
+    def count(self) -> tf.Tensor:
+        """Of its rows, in int64."""
+        raise NotImplementedError
+
+    def ids_at(self, places: tf.Tensor) -> tf.Tensor:
+        """For a vector of numbers below `count`, in no set order."""
+        return places
+
+    def uncounted(self) -> "Table":
+        """The same table, for lookups that are no occurrences of their ids."""
+        return self
+
+    def top_k(self, search: Search) -> Hits:
+        raise NotImplementedError
 
     # A kind that can serve several tables in one op says how. They have one backend.
 

@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tf_embeddingbag._backends.portable import scans
+from tf_embeddingbag._backends.requests import Hits, Search
 from tf_embeddingbag._backends.serving.sources import Entries, Floats, Source, readable
 from tf_embeddingbag._framework import tf_variables
 from tf_embeddingbag._framework.branches import rarely
 from tf_embeddingbag._framework.scoped import Scoped
 from tf_embeddingbag._framework.tf_variables import ResourceVariable
+from tf_embeddingbag._inputs.ids import ascending_order
 from tf_embeddingbag._inputs.tensors import accumulator_dtype
 from tf_embeddingbag.dynamic import _first_values, _perfect_hash
 from tf_embeddingbag.dynamic._storage import Storage
@@ -34,6 +37,10 @@ class Copy(Source):
 
     def find(self, keys: tf.Tensor) -> Found:
         """For a vector."""
+        raise NotImplementedError
+
+    def top_k(self, search: Search) -> Hits:
+        """It scans the rows in the order of their keys, so that the smaller key wins a tie."""
         raise NotImplementedError
 
     def release(self) -> None:
@@ -102,6 +109,7 @@ class Frozen(Copy):
         rows = np.zeros([index.slot_count, self.width], values.dtype)
         held[slots], rows[slots] = keys, values
         del values
+        self._index, self._count, self._by_key = index, len(keys), list[tf.Variable]()
         self._shifts = _variable(index.shifts, "shifts")
         self._keys, self._values = _variable(held, "keys"), _variable(rows, "values")
 
@@ -118,8 +126,27 @@ class Frozen(Copy):
         source, places, _ = self.find(ids)  # Without a reshape, in which ONNX misreads a size of 0.
         return source.rows(places)
 
+    def top_k(self, search: Search) -> Hits:
+        if not self._by_key:
+            with tf.init_scope():
+                self._by_key = self._sort_slots()
+        slots, ranks = map(readable, self._by_key)
+        values = Floats(self._values)
+        search = search.renumbered(lambda keys: tf.gather(ranks, self.find(keys).places))
+        best = scans.top_k(lambda own: values.rows(tf.gather(slots, own)), self._count, search)
+        keys = tf.gather(readable(self._keys), tf.gather(slots, tf.maximum(best.ids, 0)))
+        return Hits(best.scores, tf.where(best.ids < 0, best.ids, keys))
+
+    def _sort_slots(self) -> list[tf.Variable]:
+        """Those in use by their keys, and an empty one. And each slot's place there, or -1."""
+        held = np.asarray(self._keys)
+        used = np.flatnonzero(self._index.slots_of(held) == np.arange(len(held)))
+        slots, ranks = used[np.argsort(held[used])], np.full(len(held), -1)
+        ranks[slots] = np.arange(len(slots))
+        return [_variable(np.append(slots, self._empty_slot), "slots"), _variable(ranks, "ranks")]
+
     def release(self) -> None:
-        for variable in (self._shifts, self._keys, self._values):
+        for variable in (self._shifts, self._keys, self._values, *self._by_key):
             tf_variables.empty_variable(variable.handle, variable.dtype)
 
 
@@ -143,6 +170,24 @@ class Updatable(Copy):
         stored = self._table.lookup(keys, tf.constant(self._zeros))
         stored.set_shape([None, self.width + 1])
         return Found(Floats(stored[:, :-1]), tf.range(tf.size(keys)), stored[:, -1] > 0)
+
+    def top_k(self, search: Search) -> Hits:
+        """TensorFlow's table can only be scanned in a copy, which every request makes and sorts."""
+        keys, stored = self._table.export()
+        keys, stored = tf.reshape(keys, [-1]), tf.reshape(stored, [-1, self.width + 1])
+        order = ascending_order(keys)
+        keys, count = tf.gather(keys, order), tf.size(keys, tf.int64)
+        ends_with_none = tf.pad(keys, [[0, 1]], constant_values=-1)
+
+        def rank_of(wanted: tf.Tensor) -> tf.Tensor:
+            ranks = tf.searchsorted(keys, wanted, out_type=tf.int64)
+            return tf.where(tf.equal(tf.gather(ends_with_none, ranks), wanted), ranks, count)
+
+        def read(ranks: tf.Tensor) -> tf.Tensor:
+            return tf.gather(stored, tf.gather(order, ranks))[:, :-1]
+
+        scores, ranks = scans.top_k(read, count, search.renumbered(rank_of))
+        return Hits(scores, tf.gather(ends_with_none, tf.where(ranks < 0, count, ranks)))
 
     def edit(
         self, keys: tf.Tensor, values: tf.Tensor, removed: tf.Tensor, clear: bool, seed: tf.Tensor

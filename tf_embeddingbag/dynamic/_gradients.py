@@ -11,7 +11,7 @@ from tf_embeddingbag._backends.partition import Partition
 from tf_embeddingbag._framework import distribute
 from tf_embeddingbag._framework.library import ops
 
-for _op in ("Size", "Export", "Edit"):
+for _op in ("Size", "Export", "Edit", "KeysAt"):
     tf.no_gradient(f"DynamicTable{_op}")
 
 

@@ -7,9 +7,10 @@ import tensorflow as tf
 
 from tf_embeddingbag._backends.choice import choose_backend
 from tf_embeddingbag._backends.compiled import rereading
-from tf_embeddingbag._backends.compiled.calls import lookup_arguments, run_fused
+from tf_embeddingbag._backends.compiled.calls import lookup_arguments, run_fused, run_search
 from tf_embeddingbag._backends.partition import Partition, Split
-from tf_embeddingbag._backends.requests import Request, Step, grouped
+from tf_embeddingbag._backends.portable import scans
+from tf_embeddingbag._backends.requests import Hits, Request, Search, Step, grouped
 from tf_embeddingbag._backends.serving import pooling as serving
 from tf_embeddingbag._backends.serving.fused import Job
 from tf_embeddingbag._backends.uses import uses_of, uses_to_fuse
@@ -47,7 +48,15 @@ DENSE_GRADIENT = (
     "Look the keys up outside those. To add gradients, give the optimizer a pair for each."
 )
 
-for _op in ("EmbeddingBag", "TableExport", "TableLookup", "TableSeed", "TableSize"):
+for _op in (
+    "EmbeddingBag",
+    "TableExport",
+    "TableLookup",
+    "TableKeysAt",
+    "TableSeed",
+    "TableSize",
+    "TopRows",
+):
     tracing.register_read_only(f"Dynamic{_op}")
 
 
@@ -56,9 +65,10 @@ class KeyedTable(Table):
 
     has_negative_ids = True
 
-    def __init__(self, storage: Storage, anchor: Any = None) -> None:
+    def __init__(self, storage: Storage, anchor: Any = None, counts: bool = True) -> None:
         self.storage, self.anchor, self.dtype = storage, anchor, storage.options.dtype
         self.backend = choose_backend("CPU:0")
+        self._counts = counts and storage.options.counts_occurrences
 
     def as_ids(self, ids: Any) -> AnyTensor:
         return as_keys(ids, self.storage.options.key_dtype)
@@ -87,7 +97,7 @@ class KeyedTable(Table):
         if copy := _copies.copy_of(storage):
             rows, exists = copy.gather(keys)
             return tf.cast(rows, self.dtype), exists
-        anchor, counts = self._read_anchor(), storage.options.counts_occurrences
+        anchor, counts = self._read_anchor(), self._counts
         if len(storage.shards) == 1:
             return tuple(ops.dynamic_table_lookup(storage.handles[0], keys, anchor, [], counts))
         rows, exists = self._gather_distinct(split := storage.partition.split(keys), anchor)
@@ -126,13 +136,38 @@ class KeyedTable(Table):
             pooled |= zip(own, _in_one_op(own), strict=True)
         return pooled | super().pool_all({k: v for k, v in lookups.items() if k not in pooled})
 
-    def _read_anchor(self) -> tf.Tensor:
+    @property
+    def width(self) -> int:
+        return self.storage.options.dim
+
+    def count(self) -> tf.Tensor:
+        self._require_our_ops()
+        return self.storage.size()
+
+    def ids_at(self, places: tf.Tensor) -> tf.Tensor:
+        return self.storage.keys_at(places)
+
+    def uncounted(self) -> "KeyedTable":
+        return KeyedTable(self.storage, self.anchor, counts=False)
+
+    def top_k(self, search: Search) -> Hits:
+        if copy := _copies.copy_of(self.storage):
+            return copy.top_k(search)
+        self._require_our_ops()
+        handles = self.storage.handles
+        parts = [run_search(ops.dynamic_top_rows, own, search, T=self.dtype) for own in handles]
+        return parts[0] if len(parts) == 1 else scans.merged(parts, search.k, by_key=True)
+
+    def _require_our_ops(self) -> None:
         if not self.backend.has_our_ops:
             raise NotImplementedError(
                 "A living DynamicTable has no form in stock ops. Under XLA, pass jit_compile=False "
                 "or look it up outside the compiled function. To serve it, use "
                 "tf_embeddingbag.export."
             )
+
+    def _read_anchor(self) -> tf.Tensor:
+        self._require_our_ops()
         if self.anchor is None:
             return tf.zeros([0, self.storage.options.dim], self.dtype)
         if autodiff.has_tangent(value := tf.convert_to_tensor(self.anchor)):
@@ -143,7 +178,7 @@ class KeyedTable(Table):
         return value
 
     def _gather_distinct(self, split: Split, anchor: tf.Tensor) -> list[tf.Tensor]:
-        counts = self.storage.options.counts_occurrences
+        counts = self._counts
         shares = self.storage.handles, split.ids(), split.shares(split.occurrences)
         found = [
             ops.dynamic_table_lookup(handle, keys, anchor, occurrences if counts else [], counts)
@@ -204,7 +239,7 @@ def _in_one_op(lookups: dict[str, Any]) -> list[tf.Tensor]:
     requests = [Request(None, own.bags, own.pooling, label) for label, own in lookups.items()]
     arguments = lookup_arguments(requests)
     arguments["anchor"] = [table._read_anchor() for table in tables]
-    arguments["counts_occurrences"] = [table.storage.options.counts_occurrences for table in tables]
+    arguments["counts_occurrences"] = [table._counts for table in tables]
     handles = [table.storage.handles[0] for table in tables]
     with asserting([check for request in requests for check in request.bags.checks]):
         return list(ops.dynamic_embedding_bag(handles, **arguments).output)

@@ -11,6 +11,7 @@ from tf_embeddingbag._backends.partition import KEY_PARTS, Partition
 from tf_embeddingbag._framework import distribute, saving
 from tf_embeddingbag._framework.library import ops
 from tf_embeddingbag._inputs.checks import Check, are_equal, asserting
+from tf_embeddingbag._inputs.ids import ascending_order
 from tf_embeddingbag._inputs.tensors import as_floats, require_dense
 from tf_embeddingbag.dynamic._keys import as_keys
 from tf_embeddingbag.dynamic._options import Options
@@ -66,6 +67,16 @@ class Storage(saving.SavedInParts):
 
     def size(self) -> tf.Tensor:
         return tf.add_n([shard.size() for shard in self.shards])
+
+    def keys_at(self, places: tf.Tensor) -> tf.Tensor:
+        """In no set order. Each key has one place below `size`, until the table changes."""
+        found = []
+        for shard in self.shards:
+            size = shard.size()
+            own = tf.boolean_mask(places, (places >= 0) & (places < size))
+            found.append(ops.dynamic_table_keys_at(shard.resource_handle, own))
+            places -= size
+        return tf.concat(found, axis=0)
 
     def seed(self) -> tf.Tensor:
         """That of the first values. Loading may have replaced the one in `options`."""
@@ -179,8 +190,8 @@ class Storage(saving.SavedInParts):
 
 def lowest_keys(keys: tf.Tensor, scores: tf.Tensor, keeping: int) -> tf.Tensor:
     """All but the `keeping` keys with the highest scores. Of a tie, the larger key is kept."""
-    by_key = _ascending_order(keys)
-    order = tf.gather(by_key, _ascending_order(tf.gather(scores, by_key)))
+    by_key = ascending_order(keys)
+    order = tf.gather(by_key, ascending_order(tf.gather(scores, by_key)))
     return tf.gather(keys, order[: tf.maximum(tf.size(keys, tf.int64) - keeping, 0)])
 
 
@@ -194,8 +205,3 @@ def _host_devices(devices: Sequence[str] | None) -> list[str]:
         if spec.device_type not in ("CPU", None):
             raise ValueError(f"A dynamic table lives on the host, not on {spec.to_string()}.")
     return [spec.replace(device_type="CPU").to_string() for spec in specs]
-
-
-def _ascending_order(integers: tf.Tensor) -> tf.Tensor:
-    """Stable. `tf.argsort` negates its input, which overflows; inverting the bits does not."""
-    return tf.math.top_k(tf.bitwise.invert(integers), tf.size(integers)).indices

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tf_embeddingbag._framework import distribute, keras_layers
 from tf_embeddingbag._framework.library import release_free_memory
 from tf_embeddingbag._inputs.arguments import integer
+from tf_embeddingbag._tables.items import Items, ItemsOwner
 from tf_embeddingbag._tables.sharing import SharingLayer
 from tf_embeddingbag._tables.table import TableOwner, is_read_only
 from tf_embeddingbag.dynamic import _delta
@@ -23,7 +24,7 @@ from tf_embeddingbag.dynamic._storage import PART_NAMES, Storage, lowest_keys
 
 
 @keras.saving.register_keras_serializable(package="tf_embeddingbag")
-class DynamicTable(SharingLayer, TableOwner):
+class DynamicTable(SharingLayer, TableOwner, ItemsOwner):
     """A table of embeddings for arbitrary keys, which grows as they are trained.
 
     It is a layer, so that a model which holds it trains and saves it.
@@ -142,6 +143,9 @@ class DynamicTable(SharingLayer, TableOwner):
         keras_layers.refuse_keras_2()
         is_trained = self.anchor.trainable and not is_read_only.get()
         return KeyedTable(self.storage, self.anchor if is_trained else None)
+
+    def _items(self) -> Items:
+        return Items(self._table())
 
     def call(self, keys: Any) -> tf.Tensor:
         return self.lookup(keys)

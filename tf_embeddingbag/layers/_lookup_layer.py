@@ -8,6 +8,7 @@ import tensorflow as tf
 from tf_embeddingbag._framework import keras_layers
 from tf_embeddingbag._inputs.ids import check_id_dtype
 from tf_embeddingbag._inputs.tensors import as_any_tensor
+from tf_embeddingbag._tables.items import ItemsOwner
 from tf_embeddingbag._tables.sharing import SharingLayer
 from tf_embeddingbag.layers import _ids
 
@@ -16,7 +17,7 @@ from tf_embeddingbag.layers import _ids
 VERSION = 2
 
 
-class LookupLayer(SharingLayer):
+class LookupLayer(SharingLayer, ItemsOwner):
     """Takes ids in any form, and gives a vector of `output_dim` for each bag or each id."""
 
     output_dim: int

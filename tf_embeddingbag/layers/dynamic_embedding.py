@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tf_embeddingbag._inputs.ids import without_stand_ins
 from tf_embeddingbag._inputs.tensors import AnyTensor, as_any_tensor, as_weights
+from tf_embeddingbag._tables.items import Items
 from tf_embeddingbag._tables.table import Lookup
 from tf_embeddingbag.dynamic._keyed import keyed_pooling
 from tf_embeddingbag.dynamic._keys import check_key_dtype
@@ -135,6 +136,13 @@ class DynamicEmbedding(LookupLayer):
         if not pool:
             keys, weights, keep = map(_ids.as_single_bags, (keys, weights, keep))
         return table.lookup(keys, weights, keep, **self._options(pool, self.padding_index))
+
+    def _items(self) -> Items:
+        with self._reading(self.table):
+            table = self.table._table()
+        with tf.init_scope():  # A string stands for its fingerprint.
+            keys = [int(table.as_ids(p)) if isinstance(p, str) else p for p in self._paddings()]
+        return Items(table, tuple(keys), self.max_norm)
 
     def get_config(self) -> dict[str, Any]:
         return {

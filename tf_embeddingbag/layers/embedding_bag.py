@@ -16,6 +16,7 @@ from tf_embeddingbag._inputs.pooling import COMBINERS, Pooling
 from tf_embeddingbag._inputs.tensors import AnyTensor, as_table, as_weights, cast, map_values
 from tf_embeddingbag._tables import places
 from tf_embeddingbag._tables.fixed import QuantizedTable
+from tf_embeddingbag._tables.items import Items
 from tf_embeddingbag._tables.kinds import table_of
 from tf_embeddingbag._tables.table import Lookup, Table
 from tf_embeddingbag.layers import _ids, _quantization, _sharding
@@ -223,6 +224,12 @@ class EmbeddingBag(PrefersKernels, saving.ChoosingChildren, LookupLayer):
         if layout := self._row_layout():
             return QuantizedTable(as_table(self.embeddings, "embeddings", (tf.int8,)), layout)
         return table_of(self.embeddings)
+
+    def _items(self) -> Items:
+        if not self.built:
+            self.build()
+        paddings = tuple(map(int, self._paddings()))
+        return Items(self._table(), paddings, self.max_norm, self.out_of_range)
 
     def _save_table(self, store: Any) -> None:
         """A file holds the table whole, so that it loads under any number of servers."""

@@ -25,21 +25,6 @@ constexpr int64_t kStride = Gemm<float>::kTileRows + 16;
 // Outer products are added up this many at a time. Both factors and the sums share the L2 cache.
 constexpr int64_t kOuterDepth = Lookahead::kCapacity / 2;
 
-// Converts a row to another type, after adding `bias` if there is one.
-template <typename From, typename To>
-HWY_INLINE void CopyRow(const From* from, int64_t width, To* to, const To* bias = nullptr) {
-  using D = hn::ScalableTag<Accumulator<From>>;
-  const D d;
-  const auto copy = [=](int64_t c, int64_t count) HWY_ATTR {
-    const auto values = Read(d, from + c, count);
-    Write(d, bias ? hn::Add(values, Read(d, bias + c, count)) : values, to + c, count);
-  };
-  if (width < kLanes<D>) return copy(0, width);
-  // The last vector is moved back to end with the row, because masks are slow.
-  for (int64_t c = 0; c + kLanes<D> < width; c += kLanes<D>) copy(c, kLanes<D>);
-  copy(width - kLanes<D>, kLanes<D>);
-}
-
 // A matrix of one column would fill one lane of a panel.
 template <typename T>
 void MultiplyByColumn(const Product<T>& product, const Selection rows) {

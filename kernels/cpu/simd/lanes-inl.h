@@ -61,6 +61,29 @@ HWY_INLINE void Write(D /*d*/, hn::Vec<D> vector, T* to, int64_t count = kLanes<
   }
 }
 
+// Converts a row to another type, after adding `bias` if there is one.
+template <typename From, typename To>
+HWY_INLINE void CopyRow(const From* from, int64_t width, To* to, const To* bias = nullptr) {
+  using D = hn::ScalableTag<Accumulator<From>>;
+  const D d;
+  const auto copy = [=](int64_t c, int64_t count) HWY_ATTR {
+    const auto values = Read(d, from + c, count);
+    Write(d, bias ? hn::Add(values, Read(d, bias + c, count)) : values, to + c, count);
+  };
+  if (width < kLanes<D>) return copy(0, width);
+  // The last vector is moved back to end with the row, because masks are slow.
+  for (int64_t c = 0; c + kLanes<D> < width; c += kLanes<D>) copy(c, kLanes<D>);
+  copy(width - kLanes<D>, kLanes<D>);
+}
+
+// The codes in one of the kCodes parts of each byte, counted from the low bits.
+template <int kCodes, class D>
+HWY_INLINE hn::Vec<D> Codes(D d, hn::Vec<hn::RebindToSigned<D>> bytes, int part) {
+  if constexpr (kCodes == 1) return hn::ConvertTo(d, bytes);
+  return hn::ConvertTo(
+      d, part == 0 ? hn::ShiftRight<28>(hn::ShiftLeft<28>(bytes)) : hn::ShiftRight<4>(bytes));
+}
+
 // The lanes in which `winners` holds `position`.
 template <class D>
 HWY_INLINE hn::Mask<D> WonBy(D d, int32_t position, const int32_t* winners,

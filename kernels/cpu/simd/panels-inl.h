@@ -61,15 +61,22 @@ class Panels {
   using D = hn::ScalableTag<V>;
   static constexpr int64_t kStep = kLanes<D>;
   static constexpr int64_t kTransposedAtOnce = 4;
+
+ public:
   static constexpr int64_t kWidth = std::max(2 * kStep, kTransposedAtOnce);
   static constexpr int kVectors = kWidth / kStep;
 
- public:
   // An odd number of rows keeps the panels from starting in the same sets of the cache.
   Panels(int64_t max_depth, int64_t columns)
       : columns_(columns), capacity_(max_depth | 1), data_(capacity_ * padded_columns()) {}
 
-  int64_t padded_columns() const { return CeilDiv(columns_, kWidth) * kWidth; }
+  int64_t count() const { return CeilDiv(columns_, kWidth); }
+  int64_t padded_columns() const { return count() * kWidth; }
+
+  // The next row is kWidth further on.
+  V* At(int64_t row, int64_t column) const {
+    return data_.data() + (column / kWidth * capacity_ + row) * kWidth + column % kWidth;
+  }
 
   template <typename T>
   HWY_INLINE void SetRow(int64_t row, const T* from) const {
@@ -119,7 +126,8 @@ class Panels {
     int64_t depth;
   };
 
-  // Stores strip × panels in `sums`, whose rows have padded_columns(), or adds it to them.
+  // Stores strip × panels in `sums`, whose rows have padded_columns(), or adds it to them. It takes
+  // at most kStripRows rows of the strip.
   template <int kRows = kStripRows, int64_t kRowStep, int64_t kDepthStep>
   HWY_NOINLINE void Multiply(const Strip<kRowStep, kDepthStep> strip, bool add, V* sums,
                              Lookahead& lookahead) const {
@@ -154,10 +162,6 @@ class Panels {
   }
 
  private:
-  V* At(int64_t row, int64_t column) const {
-    return data_.data() + (column / kWidth * capacity_ + row) * kWidth + column % kWidth;
-  }
-
   int64_t columns_;
   int64_t capacity_;
   Buffer<V> data_;

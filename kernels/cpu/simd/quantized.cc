@@ -23,14 +23,6 @@ namespace {
 // Half of the vector registers.
 constexpr int kSums = HWY_MAX_BYTES == 64 || HWY_ARCH_ARM_A64 ? 16 : 8;
 
-// The codes in one of the kCodes parts of each byte, counted from the low bits.
-template <int kCodes, class D>
-HWY_INLINE hn::Vec<D> Codes(D d, hn::Vec<hn::RebindToSigned<D>> bytes, int part) {
-  if constexpr (kCodes == 1) return hn::ConvertTo(d, bytes);
-  return hn::ConvertTo(
-      d, part == 0 ? hn::ShiftRight<28>(hn::ShiftLeft<28>(bytes)) : hn::ShiftRight<4>(bytes));
-}
-
 // Sums kVectors vectors of bytes, from `first` on, for every group. The last may run past the codes
 // into the rest of the row; those lanes are not stored.
 template <class D, int kCodes, int kVectors, class Entries>

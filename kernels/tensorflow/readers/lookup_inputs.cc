@@ -55,6 +55,18 @@ absl::Status CheckCount(int64_t count, absl::string_view what) {
   return Invalid("One call takes at most ", kMaxCount, " ", what, ", not ", count, ".");
 }
 
+absl::Status CheckShape(const tf::Tensor& tensor, const tf::TensorShape& expected,
+                        absl::string_view requirement) {
+  if (tensor.shape() == expected) return absl::OkStatus();
+  return Invalid(requirement, ", ", expected.DebugString(), ", but has shape ",
+                 tensor.shape().DebugString(), ".");
+}
+
+absl::StatusOr<double> ReadMaxNorm(const tf::Tensor& max_norm) {
+  if (max_norm.dims() == 0 && max_norm.scalar<double>()() > 0) return max_norm.scalar<double>()();
+  return Invalid("max_norm must be a positive scalar, not ", max_norm.DebugString(), ".");
+}
+
 absl::StatusOr<TableShape> TableShape::Of(const tf::Tensor& table) {
   if (table.dims() < 1) {
     return Invalid(

@@ -23,6 +23,11 @@ absl::StatusOr<Combiner> ParseCombiner(absl::string_view name);
 // Refuses more than kMaxCount of `what`.
 absl::Status CheckCount(int64_t count, absl::string_view what);
 
+absl::Status CheckShape(const tf::Tensor& tensor, const tf::TensorShape& expected,
+                        absl::string_view requirement);
+
+absl::StatusOr<double> ReadMaxNorm(const tf::Tensor& max_norm);
+
 // The shape of a table. Any axes after the first make up a row.
 struct TableShape {
   static absl::StatusOr<TableShape> Of(const tf::Tensor& table);

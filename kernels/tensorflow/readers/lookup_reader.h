@@ -41,12 +41,9 @@ class LookupReader {
 
   // Checks all but the elements of the ids and of their splits.
   absl::StatusOr<LookupInputs> Read(const Call& call, const tf::Tensor& table) const {
-    const tf::Tensor& max_norm = call.Input(at::EmbeddingBag::kMaxNorm);
-    if (max_norm.dims() != 0 || !(max_norm.scalar<double>()() > 0)) {
-      return Invalid("max_norm must be a positive scalar, not ", max_norm.DebugString(), ".");
-    }
+    TF_ASSIGN_OR_RETURN(const double max_norm, ReadMaxNorm(call.Input(at::EmbeddingBag::kMaxNorm)));
     TF_ASSIGN_OR_RETURN(auto inputs, ReadUnclipped(call, table));
-    inputs.pooling.max_norm = max_norm.scalar<double>()();
+    inputs.pooling.max_norm = max_norm;
     return inputs;
   }
 

@@ -19,14 +19,18 @@
 
 namespace tf_embeddingbag {
 
+inline absl::Status CheckLayoutVersion(tf::OpKernelConstruction* context) {
+  int version = 0;
+  TF_RETURN_IF_ERROR(context->GetAttr("layout_version", &version));
+  if (version == RowLayout::kVersion) return absl::OkStatus();
+  return Invalid("The rows have layout version ", version, ", but this release reads only ",
+                 RowLayout::kVersion, ".");
+}
+
 class QuantizedReader {
  public:
   explicit QuantizedReader(tf::OpKernelConstruction* context) {
-    int version = 0;
-    OP_REQUIRES_OK(context, context->GetAttr("layout_version", &version));
-    OP_REQUIRES(context, version == RowLayout::kVersion,
-                Invalid("The rows have layout version ", version, ", but this release reads only ",
-                        RowLayout::kVersion, "."));
+    OP_REQUIRES_OK(context, CheckLayoutVersion(context));
     OP_REQUIRES_VALUE(const auto bits, context, PerTable<int64_t>(context, "bits", 0));
     OP_REQUIRES_VALUE(const auto widths, context, PerTable<int64_t>(context, "width", 0));
     for (size_t table = 0; table < bits.size(); ++table) {

@@ -20,13 +20,6 @@
 
 namespace tf_embeddingbag {
 
-inline absl::Status CheckShape(const tf::Tensor& tensor, const tf::TensorShape& expected,
-                               absl::string_view requirement) {
-  if (tensor.shape() == expected) return absl::OkStatus();
-  return Invalid(requirement, ", ", expected.DebugString(), ", but has shape ",
-                 tensor.shape().DebugString(), ".");
-}
-
 // The routes must be on the host.
 inline absl::Status CheckRoutes(const tf::Tensor& routes, int64_t count) {
   const Ids ids = IdsOf(routes);

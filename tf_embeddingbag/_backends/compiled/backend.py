@@ -9,11 +9,20 @@ import tensorflow as tf
 
 from tf_embeddingbag._backends.backend import Backend
 from tf_embeddingbag._backends.compiled import rereading
-from tf_embeddingbag._backends.compiled.calls import lookup_arguments
+from tf_embeddingbag._backends.compiled.calls import lookup_arguments, run_search
 from tf_embeddingbag._backends.compiled.plan import plan
 from tf_embeddingbag._backends.partition import Partition
-from tf_embeddingbag._backends.requests import Parts, Request, Sums, Update, grouped
-from tf_embeddingbag._backends.row_layout import LAYOUT_VERSION
+from tf_embeddingbag._backends.requests import (
+    Hits,
+    Parts,
+    Request,
+    Search,
+    Softmax,
+    Sums,
+    Update,
+    grouped,
+)
+from tf_embeddingbag._backends.row_layout import LAYOUT_VERSION, RowLayout
 from tf_embeddingbag._framework import autodiff, tf_variables, tracing
 from tf_embeddingbag._framework.library import host_constant, ops
 from tf_embeddingbag._inputs.bags import Bags, Ordering, renumbered
@@ -21,7 +30,7 @@ from tf_embeddingbag._inputs.checks import asserting
 from tf_embeddingbag._inputs.pooling import Pooling
 from tf_embeddingbag._inputs.tensors import TABLE_DTYPES, Matrix, shape_of
 
-for _op in ("EmbeddingBag", "EmbeddingBagGrad", "QuantizedEmbeddingBag"):
+for _op in ("EmbeddingBag", "EmbeddingBagGrad", "QuantizedEmbeddingBag", "TopRows"):
     tracing.register_read_only(f"Resource{_op}")
 
 
@@ -107,6 +116,23 @@ class Compiled(Backend):
     def routed_matmul(self, x: tf.Tensor, weights: tf.Tensor, routes: tf.Tensor, bias: Any) -> Any:
         biased = bias is not None
         return ops.routed_matmul(x, weights, routes, bias if biased else 0, biased=biased)
+
+    @staticmethod
+    def log_sum_exp(softmax: Softmax) -> tf.Tensor:
+        return ops.log_sum_exp_of_scores(*softmax).output
+
+    def top_k(self, rows: Matrix, layout: RowLayout | None, search: Search) -> Hits:
+        options = {"bits": layout.bits, "layout_version": LAYOUT_VERSION} if layout else {}
+        if isinstance(rows, tf.Variable):
+            return run_search(ops.resource_top_rows, rows.handle, search, T=rows.dtype, **options)
+        return run_search(ops.top_rows, tf.stop_gradient(rows), search, **options)
+
+
+class CompiledOnGpu(Compiled):
+    """A scan is all matrix products, which stock ops leave to cuBLAS."""
+
+    log_sum_exp = staticmethod(Backend.log_sum_exp)
+    top_k = Backend.top_k
 
 
 def _given_or_inferred(num_segments: tf.Tensor | None) -> Any:

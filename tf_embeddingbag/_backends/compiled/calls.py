@@ -8,11 +8,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_embeddingbag._backends.requests import Request
+from tf_embeddingbag._backends.requests import Hits, Request, Search
 from tf_embeddingbag._backends.uses import Use, can_fuse, remember
 from tf_embeddingbag._framework import autodiff
 from tf_embeddingbag._framework.library import host_constant, ops
 from tf_embeddingbag._inputs.bags import Bags
+from tf_embeddingbag._inputs.checks import asserting
 from tf_embeddingbag._inputs.pooling import Pooling
 
 # The inputs that every lookup starts with, and the attributes that all of them have.
@@ -50,6 +51,15 @@ def run_fused(op: Any, tables: Sequence[Sequence[Use]], *inputs: Any, **options:
     # A gradient op still runs first, for any weights, but skips outputs that nobody reads.
     with tf.control_dependencies([use.reader for use in uses]):
         op(*inputs, grad=[use.upstream for use in uses], **arguments, **options)
+
+
+def run_search(op: Any, params: tf.Tensor, search: Search, **options: Any) -> Hits:
+    """Calls one of the forms of TopRows."""
+    queries, k, excluded, hidden, normalize, max_norm = search
+    bags = (excluded.ids, excluded.row_splits) if excluded else ([], [])
+    inputs = queries, *bags, list(hidden), max_norm or math.inf
+    with asserting(excluded.checks if excluded else ()):
+        return Hits(*op(params, *inputs, k=k, normalize=normalize, **options))
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""The gradients of the compiled ops for segments, sparse sums and routed products."""
+"""The gradients of the compiled ops for segments, sparse sums, routed products and scans."""
 
 from typing import Any
 
@@ -6,14 +6,16 @@ import tensorflow as tf
 
 from tf_embeddingbag._backends.compiled.backend import Compiled
 from tf_embeddingbag._backends.compiled.calls import Call, gradient_of, lookup_arguments
-from tf_embeddingbag._backends.portable import sums
-from tf_embeddingbag._backends.requests import Request
+from tf_embeddingbag._backends.portable import scans, sums
+from tf_embeddingbag._backends.requests import Request, Softmax
 from tf_embeddingbag._framework.library import ops
 from tf_embeddingbag._inputs.bags import from_ordering
 from tf_embeddingbag._inputs.pooling import Pooling
 
 for _op in ("SegmentsToBags", "SortedRowSplits", "SparseToBags", "UniqueKeys"):
     tf.no_gradient(_op)
+for _kind in ("", "Resource", "Dynamic"):
+    tf.no_gradient(f"{_kind}TopRows")
 
 
 @gradient_of("SparseSegmentCombine")
@@ -90,3 +92,26 @@ def _product_gradient(call: Call) -> dict[str, Any]:
     to_grad = ops.routed_matmul(of_x, weights, routes, of_bias, biased=gave("wants_bias_grad"))
     to_grad += ops.routed_matmul(x, of_weights, routes, 0)
     return {"x": crossed.x_grad, "weights": crossed.weights_grad, "grad": to_grad}
+
+
+@gradient_of("LogSumExpOfScores")
+def _scan(call: Call) -> dict[str, Any]:
+    wants_rows, upstream = call.wants("rows"), tf.convert_to_tensor(call.upstream.output)
+    found = ops.log_sum_exp_of_scores_grad(*call.inputs, *call.outputs, upstream, wants_rows)
+    return {"queries": found.queries_grad, "rows": found.rows_grad if wants_rows else None}
+
+
+@gradient_of("LogSumExpOfScoresGrad")
+def _scan_gradient(call: Call) -> dict[str, Any]:
+    """Differentiates the portable gradient, which takes memory for all the scores."""
+    softmax, grad = Softmax(*call.inputs[: len(Softmax._fields)]), call.inputs.grad
+    sources = {"queries": softmax.queries, "rows": softmax.rows, "grad": grad}
+    given = [softmax.queries, softmax.rows][: 1 + call.op.get_attr("wants_rows_grad")]
+    with tf.GradientTape(watch_accessed_variables=False) as outer:
+        outer.watch(sources)
+        with tf.GradientTape(watch_accessed_variables=False) as inner:
+            inner.watch(given)
+            output = scans.log_sum_exp_at_once(softmax)
+        firsts = inner.gradient(output, given, grad)
+    seeds = list(map(tf.convert_to_tensor, call.upstream[: len(given)]))
+    return dict(outer.gradient(firsts, sources, seeds))

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tf_embeddingbag._backends.row_layout import RowLayout
 from tf_embeddingbag._framework.scoped import Scoped
-from tf_embeddingbag._inputs.bags import Bags, Ordering, with_dense_gradient
+from tf_embeddingbag._inputs.bags import Bags, Ordering, bag_of_each, with_dense_gradient
 from tf_embeddingbag._inputs.checks import Check, asserting, gated, same_shape
 from tf_embeddingbag._inputs.pooling import DIVISORS, Pooling
 from tf_embeddingbag._inputs.tensors import Matrix, accumulator_dtype, shape_of
@@ -40,11 +40,9 @@ class _RaggedLayout:
     """Bags between row splits."""
 
     def __init__(self, ids: tf.Tensor, row_splits: tf.Tensor) -> None:
-        size = tf.size(ids, tf.int64)
         self.positions = tf.range(tf.size(ids))[:, None]
         self._count = tf.size(row_splits) - 1
-        starts = _histogram(tf.clip_by_value(row_splits[1:-1], 0, size), size + 1)
-        self._bag_of = tf.cumsum(starts)[:-1]
+        self._bag_of = bag_of_each(ids, row_splits)
 
     def sum(self, values: tf.Tensor) -> tf.Tensor:
         return tf.math.unsorted_segment_sum(values, self._bag_of, self._count)
