@@ -29,7 +29,7 @@ bench: build peers ## Time the package beside other libraries. BENCH_FLAGS passe
 # The peers cannot share an environment with this TensorFlow. One that fails to install is
 # reported as missing.
 peers: ## Install the libraries that the benchmark compares with
-	-$(MAKE) --keep-going .peers/torch/.installed .peers/addons/.installed
+	-$(MAKE) --keep-going .peers/torch/.installed .peers/addons/.installed .peers/faiss/.installed
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.* ## /\1:/p' $(MAKEFILE_LIST) | awk -F: '{printf "%-22s %s\n", $$1, $$2}'

@@ -17,6 +17,7 @@ from benchmarks import (
     many,
     race,
     report,
+    retrieval,
     routed,
     serving,
     tiny,
@@ -65,7 +66,7 @@ _SWEEP = [
     )
 ]
 # Each has its `HEATS`, and `describe(races)`, which returns sections of Markdown.
-_SUITES = (many, serving, coo, routed)
+_SUITES = (many, serving, coo, routed, retrieval)
 # Those that need no process for a peer. Each returns Markdown.
 _MEASUREMENTS: dict[str, tuple[str, Callable[[], str]]] = {
     "tiny": ("Tiny", tiny.run),

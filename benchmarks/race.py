@@ -27,6 +27,8 @@ TOLERANCES = {"float64": 1e-5, "float32": 1e-5, "float16": 5e-3, "bfloat16": 4e-
 STEP_TOLERANCE = 1e-4
 # Two epochs of training magnify every difference in rounding.
 FIT_TOLERANCE = 5e-3
+# Each contestant draws other negatives.
+SAMPLING_TOLERANCE = 0.08
 
 
 class Heat(NamedTuple):
@@ -76,13 +78,13 @@ class Process:
     """This side of a benchmarks.worker process."""
 
     def __init__(self, names: Sequence[str], python: Path) -> None:
-        is_pytorch = HOMES[names[0]].framework == "pytorch"
+        uses_openmp = HOMES[names[0]].framework in ("pytorch", "faiss")
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self._process = subprocess.Popen(
             [python, "-m", "benchmarks.worker", *names],
             cwd=ROOT,
             # Two spinning OpenMP threads on one core would each wait out the other's time slice.
-            env={"OMP_PROC_BIND": "true", **os.environ} if is_pytorch else None,
+            env={"OMP_PROC_BIND": "true", **os.environ} if uses_openmp else None,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -129,6 +131,7 @@ def run(field: Field, workload: AnyWorkload, job: str, rounds: int) -> Race:
     race = Race(workload, job, {}, {})
     by_job = dict.fromkeys(STEPS, STEP_TOLERANCE) | {FIT_STEP: FIT_TOLERANCE}
     tolerance = by_job.get(job, TOLERANCES[workload.dtype])
+    tolerance = SAMPLING_TOLERANCE if getattr(workload, "sampled", None) else tolerance
     runners = {}
     with tempfile.TemporaryDirectory() as directory:
         for key, array in workload.make_arrays().items():

@@ -253,6 +253,57 @@ class QuantizedWorkload:
         return {**ids.make_arrays(), "table": table}
 
 
+@dataclasses.dataclass(frozen=True)
+class SearchWorkload:
+    """The k rows with the highest inner product, for each query."""
+
+    family: ClassVar[str] = "search"
+    dtype: ClassVar[str] = "float32"
+
+    name: str
+    rows: int
+    width: int
+    queries: int
+    k: int
+    bits: int | None = (
+        None  # If so, ours is quantized, and the rows are such that it loses nothing.
+    )
+
+    def make_arrays(self) -> Arrays:
+        rng = np.random.default_rng(0)
+        table = rng.standard_normal((self.rows, self.width), np.float32)
+        if self.bits:
+            half = 2 ** (self.bits - 1)
+            table = np.rint(table * half / 4).clip(-half, half - 1)
+            table[:, :2] = -half, half - 1
+        queries = rng.standard_normal((self.queries, self.width), np.float32)
+        return {"table": table, "queries": queries}
+
+
+@dataclasses.dataclass(frozen=True)
+class SoftmaxWorkload:
+    """Queries, each with a target among the rows of a variable."""
+
+    family: ClassVar[str] = "softmax"
+    dtype: ClassVar[str] = "float32"
+
+    name: str
+    rows: int
+    width: int
+    queries: int
+    sampled: int | None = None  # Uniformly. Each contestant draws its own.
+
+    def make_arrays(self) -> Arrays:
+        rng = np.random.default_rng(0)
+        return {
+            "table": rng.standard_normal((self.rows, self.width), np.float32),
+            "queries": rng.standard_normal((self.queries, self.width), np.float32)
+            / self.width**0.5,
+            "targets": rng.integers(0, self.rows, self.queries),
+            "upstream": rng.standard_normal(self.queries, np.float32),
+        }
+
+
 AnyWorkload = (
     Workload
     | CooWorkload
@@ -261,6 +312,8 @@ AnyWorkload = (
     | ManyWorkload
     | ClicksWorkload
     | QuantizedWorkload
+    | SearchWorkload
+    | SoftmaxWorkload
 )
 FAMILIES = {kind.family: kind for kind in get_args(AnyWorkload)}
 

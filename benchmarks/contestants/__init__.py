@@ -35,12 +35,17 @@ MASKED = "masked wide matmul"
 STOCK_ROUTED = (PLAIN_MATMUL, PARTITION, ONE_HOT, GATHERED, MASKED)
 OURS_XLA = "our portable path, XLA"
 
+FAISS = "faiss"
+STOCK_SCAN = "stock TensorFlow"
+OURS_PORTABLE = "our portable path"
+OURS_FLOAT = "ours in float32"
+
 FLOOR = "the model without tables"
 PLAIN_STEP = "our plain model"
 # They do other work than ours, so their results differ.
 YARDSTICKS = (PLAIN_MATMUL, FLOOR, PLAIN_STEP)
 
-STOCK = (*STOCK_TENSORFLOW, *STOCK_SUMS, *STOCK_ROUTED)
+STOCK = (*STOCK_TENSORFLOW, *STOCK_SUMS, *STOCK_ROUTED, STOCK_SCAN)
 
 
 class Runner(NamedTuple):
@@ -61,10 +66,12 @@ class Home(NamedTuple):
 
 HOMES = {
     **dict.fromkeys(
-        [OURS, OURS_TRACED, OURS_XLA, KERAS, FLOOR, PLAIN_STEP, *STOCK], Home("tensorflow")
+        [OURS, OURS_TRACED, OURS_XLA, OURS_PORTABLE, OURS_FLOAT, KERAS, FLOOR, PLAIN_STEP, *STOCK],
+        Home("tensorflow"),
     ),
     ADDONS: Home("tensorflow", "addons"),
     TFRA: Home("tensorflow", "addons"),
+    FAISS: Home("faiss", "faiss"),
     PYTORCH: Home("pytorch", "torch"),
     FBGEMM: Home("pytorch", "torch"),
 }

@@ -13,6 +13,7 @@ import tensorflow as tf
 import tf_embeddingbag as eb
 from tests.backends import test_quantized_kernels as quantized
 from tests.backends.test_kernels import tiled_problem
+from tests.functions import test_softmax_loss as softmax
 from tests.functions.test_many import solve_together, uneven_problems
 from tests.support.coo_problems import CooProblem
 from tests.support.optimizers import make, slices
@@ -30,6 +31,11 @@ SIMD_TESTS = [
     "tests/backends/test_sum_kernels.py::test_random_routed_matmuls",
     "tests/backends/test_sum_kernels.py::test_every_way_to_cut_a_matrix_into_strips_and_panels",
     "tests/backends/test_sum_kernels.py::test_matrices_and_groups_that_span_several_tasks",
+    "tests/functions/test_softmax_loss.py::test_sizes_around_every_tile_and_block",
+    "tests/functions/test_softmax_loss.py::test_extreme_scores_and_nan[native]",
+    "tests/functions/test_top_k.py::test_sizes_around_every_tile_and_block",
+    "tests/functions/test_top_k.py::test_quantized_rows[native-int4]",
+    "tests/functions/test_top_k.py::test_quantized_rows[native-int8]",
 ]
 
 
@@ -81,11 +87,20 @@ def sums_and_products():
     return results
 
 
+def scans():
+    results = []
+    for batch, rows in [(3, 20_000), (300, 5000), (3000, 40)]:
+        queries, targets, table, upstream = softmax.problem(0, batch, rows, 20)
+        results += softmax.differentiate(queries, targets, tf.constant(table), upstream)
+        results += eb.top_k(queries, table, 7)
+    return results
+
+
 @functools.cache
 def digests():
     """For each family, a hash of results whose rounding would betray any change in order."""
     hashes = []
-    for family in (lookups_and_updates, many_and_quantized_tables, sums_and_products):
+    for family in (lookups_and_updates, many_and_quantized_tables, sums_and_products, scans):
         results = tf.nest.flatten(family(), expand_composites=True)
         hashes.append(hashlib.sha256(b"".join(r.numpy().tobytes() for r in results)).hexdigest())
     return hashes
@@ -125,11 +140,22 @@ def check_the_memory_of_sums():
     assert peak_growth(lambda: eb.sparse_sum(huge, 1)) < 16 << 20
 
 
+def check_the_memory_of_scans():
+    def step(queries, table):
+        softmax.differentiate(queries, np.zeros(len(queries), int), table, np.ones(len(queries)))
+        eb.top_k(queries, table, 3)
+
+    queries, table = tf.ones([2048, 2]), tf.ones([20_000, 2])
+    step(queries[:200], table)
+    assert peak_growth(lambda: step(queries, table)) < 16 << 20  # The scores would take 160 MB.
+
+
 @pytest.mark.parametrize("threads", [1, 100])
 def test_the_same_bits_and_little_memory_at_any_thread_count(threads):
     script = (
         "from tests.backends.test_machines import *;"
-        "check_the_memory_of_lookups(); check_the_memory_of_sums(); print(*digests())"
+        "check_the_memory_of_lookups(); check_the_memory_of_sums(); check_the_memory_of_scans();"
+        "print(*digests())"
     )
     # oneDNN's allocator keeps freed memory, in which a temporary copy could hide.
     settings = {"TF_NUM_INTRAOP_THREADS": str(threads), "TF_ENABLE_ONEDNN_OPTS": "0"}

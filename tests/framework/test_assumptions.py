@@ -421,3 +421,13 @@ def test_a_registry_lives_with_the_outermost_graph():
         graph_of(lambda: tf1.graph_registry("names").update(a=1))
         assert tf1.graph_registry("names") == {"a": 1}
         assert not tf.compat.v1.train.export_meta_graph(graph=graph).collection_def.get("names")
+
+
+def test_a_functional_model_takes_a_later_call_with_more_results():
+    class Varying(keras_layers.WithVaryingOutputs):
+        def call(self, x, twice=False):
+            return (x + 1, x + 2) if twice else x + 1
+
+    layer, x = Varying(), keras.Input([])
+    assert keras.Model(x, layer(x))(tf.zeros(1)) == 1
+    assert keras.Model(x, layer(x, twice=True))(tf.zeros(1)) == (1, 2)

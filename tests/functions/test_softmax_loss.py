@@ -188,7 +188,8 @@ def test_padding_is_neither_a_target_nor_a_negative(path, in_batch):
     expected = reference.softmax_loss(queries[kept], own, table[1:], upstream[kept], *negatives)
     assert_all_close([tf.gather(losses, kept), tf.gather(of_queries, kept)], expected[:2])
     np.testing.assert_allclose(dense(of_table), np.pad(expected[2], [[1, 0], [0, 0]]), atol=1e-5)
-    assert not np.any(tf.gather(losses, [1, 3])) and not np.any(tf.gather(of_queries, [1, 3]))
+    assert not np.any(tf.gather(losses, [1, 3]))
+    assert not np.any(tf.gather(of_queries, [1, 3]))
 
 
 def test_a_layers_max_norm_and_skipping_apply():

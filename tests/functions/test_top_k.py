@@ -38,7 +38,7 @@ def assert_same(found, expected):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=lambda dtype: dtype.name)
 def test_sizes_around_every_tile_and_block(dtype):
-    sizes = [(1, 1, 1, 1), (4, 49, 5, 60), (5, 47, 16, 3), (130, 97, 33, 7), (7, 50, 530, 2)]
+    sizes = [(1, 1, 1, 1), (8, 49, 5, 60), (9, 47, 16, 3), (130, 97, 33, 7), (9, 50, 530, 2)]
     for seed, (*size, k) in enumerate([*sizes, (2, 9000, 3, 40), (35, 9000, 2, 40)]):
         queries, table, exclude = problem(seed, *size)
         found = eb.top_k(queries, tf.Variable(tf.cast(table, dtype)), k, exclude=ragged(exclude))
@@ -62,7 +62,7 @@ def test_rows_that_only_get_better_or_are_all_alike(batch):
         assert_same(found, reference.top_k(queries, table[:, None], 5))
 
 
-@pytest.mark.parametrize("batch", [2, 7])
+@pytest.mark.parametrize("batch", [2, 9])
 def test_unit_length_and_max_norm(path, batch):
     rng = np.random.default_rng(0)
     queries, table = np.float32(rng.normal(size=[batch, 19])), np.float32(rng.normal(size=[40, 19]))
@@ -78,16 +78,17 @@ def test_unit_length_and_max_norm(path, batch):
 
 @pytest.mark.parametrize("mode", ["int8", "int4"])
 def test_quantized_rows(path, mode):
-    sizes = [(1, 1), (3, 17), (6, 33), (2, 64), (5, 301)] if path == "native" else [(3, 17)]
+    sizes = [(1, 1), (3, 17), (9, 33), (2, 64), (9, 301), (9, 1)] if path == "native" else [(3, 17)]
     for seed in seeds(len(sizes)):
         rng, (batch, width) = np.random.default_rng(seed), sizes[seed]
         layer = eb.EmbeddingBag(60, width, weights=rng.normal(1, size=[60, width]))
         layer.quantize(mode)
         queries = np.float32(rng.normal(size=[batch, width]))
-        scores, ids = on_path(path, eb.top_k)(queries, layer, 5)
-        expected = reference.top_k(queries, layer.dequantized_embeddings(), 5)
-        assert_close(scores, expected[0])
-        np.testing.assert_array_equal(ids, expected[1])
+        for normalize in (False, True)[: 1 + (width > 1)]:  # Or all would tie, but for rounding.
+            scores, ids = on_path(path, eb.top_k)(queries, layer, 5, normalize=normalize)
+            expected = reference.top_k(queries, layer.dequantized_embeddings(), 5, None, normalize)
+            assert_close(scores, expected[0])
+            np.testing.assert_array_equal(ids, expected[1])
 
 
 @pytest.mark.parametrize("servers", [1, 3])
@@ -139,7 +140,7 @@ def test_an_empty_batch(path):
     assert eb.top_k([], tf.ones([4, 2]), 3, exclude=[])[1].shape == [0, 3]
 
 
-@pytest.mark.parametrize("copies", [1, 3])
+@pytest.mark.parametrize("copies", [1, 5])
 def test_nan_is_left_out_and_infinity_is_a_score(path, copies):
     table = tf.constant([[1.0], [np.nan], [np.inf], [-np.inf], [2.0]])
     scores, ids = on_path(path, eb.top_k)(tf.constant([[1.0], [np.nan]] * copies), table, 4)

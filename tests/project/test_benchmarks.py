@@ -14,6 +14,7 @@ from benchmarks import (
     many,
     race,
     report,
+    retrieval,
     routed,
     serving,
     workloads,
@@ -88,3 +89,13 @@ def test_routed_matmul(run):
     assert all(
         f"| {name} | " in routed.describe([result])[1] for name in (contestants.OURS, *stock)
     )
+
+
+def test_retrieval(run):
+    races = [
+        run(
+            workloads.SearchWorkload("small", 50, 4, 3, 5, bits=8), FORWARD, contestants.STOCK_SCAN
+        ),
+        run(workloads.SoftmaxWorkload("small", 50, 4, 3), GRADIENTS, contestants.STOCK_SCAN),
+    ]
+    assert len(re.findall(r"\| stock TensorFlow \| [\d.]+ ", retrieval.describe(races)[1])) == 2

@@ -2,9 +2,10 @@
 
 import re
 
+import numpy as np
 import pytest
 
-from examples import mixture_of_experts, movielens, product_key_memory
+from examples import mixture_of_experts, movielens, product_key_memory, retrieval
 from tests.support.processes import ROOT, run_python
 
 
@@ -17,6 +18,35 @@ def test_the_demo_beats_its_baselines():
         movielens.baseline_errors(data).values()
     )
     assert set(movielens.race(data, ratings=64)) == {"embedding_bag", "sparse_dense_matmul"}
+
+
+@pytest.mark.one_version
+def test_retrieval_beats_the_most_popular_films():
+    data = retrieval.load(None, None, validate=False)
+    assert len(data.train.values) + len(data.test.values) == 100_004
+    batch = next(iter(data.training_batches(64)))
+    assert not any(
+        batch["history"].values
+        == np.repeat(batch["targets"].values, batch["history"].row_lengths())
+    )
+    trainer, _ = retrieval.train(data, retrieval.Settings(epochs=4, width=32, sampled=256))
+    assert all(np.greater(retrieval.score(data, trainer), retrieval.score_popularity(data)))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1 10 11\n2 12\n3\n",
+        "\ufeff1\t10\t11\r\n\r\n2\t12\t\r\n",
+        'Check-ins of 2011\nuser;item\n1;10\n"1";"11"\n2;12\n;\n2;12',
+    ],
+)
+def test_files_of_histories_as_they_are_saved(text, tmp_path):
+    (path := tmp_path / "train.txt").write_bytes(text.encode())
+    assert retrieval.read(str(path)) == {"1": {"10", "11"}, "2": {"12"}}
+    path.write_text("1|10|11\n")
+    with pytest.raises(ValueError, match="no line of the form"):
+        retrieval.read(str(path))
 
 
 def test_the_memory_recalls_its_facts():

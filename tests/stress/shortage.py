@@ -70,6 +70,14 @@ ABSURD = {
         lambda: eb.routed_matmul(tf.zeros([1, 0]), tf.zeros([1, 0, 2**40]), [0]),
         OUT_OF_MEMORY,
     ),
+    "a search's results": (
+        lambda: eb.top_k(tf.zeros([64, 1]), tf.zeros([1, 1]), LARGEST),
+        OUT_OF_MEMORY,
+    ),
+    "negatives": (
+        lambda: eb.softmax_loss([[0.0]], [0], tf.zeros([1, 1]), sampled=LARGEST),
+        OUT_OF_MEMORY,
+    ),
     "a sum's dense axes": (
         lambda: eb.sparse_sum(
             eb.CooTensor(tf.zeros([0, 1], tf.int64), tf.zeros([0, 2**40]), [1, 2**40]), 0

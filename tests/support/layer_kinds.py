@@ -37,12 +37,14 @@ class Adapted(keras.Layer):
         self.inner = inner
 
     def build(self, shape):
-        if isinstance(self.inner, eb.MultiEmbeddingBag):
+        if isinstance(self.inner, (eb.MultiEmbeddingBag, eb.Retrieval)):
             self.inner.build()
 
     def call(self, ids):
         if isinstance(self.inner, eb.MultiEmbeddingBag):
             return sum(self.inner({"head": ids[..., :1], "tail": ids[..., 1:]}).values())
+        if isinstance(self.inner, eb.Retrieval):  # Which holds the table for others to use.
+            return self.inner.items(ids)
         if isinstance(self.inner, eb.RoutedDense):  # A row is a matrix of 1 × 2.
             rows = self.inner(keras.ops.ones_like(ids[..., None], self.compute_dtype), ids)
         else:
@@ -98,6 +100,7 @@ KINDS = {
     "many": lambda rows: _many(KINDS["bag"](rows)),
     "many dynamic": lambda rows: _many(KINDS["dynamic"](rows)),
     "routed": _routed,
+    "retrieval": lambda rows: Adapted(eb.Retrieval(KINDS["bag"](rows))),
     "tfra": lambda rows: Adapted(_filled(eb.compat.tfra.keras.layers.Embedding(2), rows)),
 }
 OURS = [kind for kind in KINDS if kind != "stock"]

@@ -36,6 +36,17 @@ class Keras3Layer(keras.layers.Layer):
             masking.set_keras_mask(outputs, mask)
 
 
+class WithVaryingOutputs(Keras3Layer):
+    """Its calls differ in their number of results."""
+
+    @property
+    def output(self) -> Any:
+        """Of a call with the most. A functional model takes no call to have more than these."""
+        counts = [len(node.outputs) for node in self._inbound_nodes]
+        index = counts.index(max(counts)) if counts else 0
+        return self._get_node_attribute_at_index(index, "output_tensors", "output")
+
+
 def refuse_keras_2(arguments: Any = ()) -> None:
     """Refuses a call from one of its layers, or on its symbolic tensors."""
     if utilities := sys.modules.get("tf_keras.src.engine.base_layer_utils"):

@@ -82,8 +82,8 @@ class Negatives:
         """Checks the arguments of a public function."""
         if frequencies is not None and sampled is None and not in_batch:
             raise ValueError(
-                "frequencies correct for how negatives are drawn, and a softmax over all rows draws "
-                "none. Pass sampled or in_batch too, or leave them out."
+                "frequencies correct for how negatives are drawn, and a softmax over all rows "
+                "draws none. Pass sampled or in_batch too, or leave them out."
             )
         return cls(
             None if sampled is None else integer("sampled", sampled, high=tf.int32.max),

@@ -76,10 +76,11 @@ def _uniform_splits(ids: tf.Tensor) -> tf.Tensor:
 
 
 def bag_of_each(ids: tf.Tensor, row_splits: tf.Tensor) -> tf.Tensor:
-    """For a vector, with no shape that depends on the splits. These need not be sound."""
-    size = tf.size(ids, tf.int64)
-    starts = tf.clip_by_value(row_splits[1:-1], 0, size)
-    return tf.cumsum(tf.math.unsorted_segment_sum(tf.ones_like(starts), starts, size + 1))[:-1]
+    """For a vector, in int32. No shape depends on the splits, which need not be sound."""
+    size = tf.size(ids)
+    starts = tf.cast(row_splits[1:-1], tf.int32)
+    starts = tf.where((starts >= 0) & (starts < size), starts, -1)
+    return tf.cumsum(tf.math.unsorted_segment_sum(tf.ones_like(starts), starts, size))
 
 
 def keep_only(bags: Bags, keep: tf.Tensor) -> Bags:

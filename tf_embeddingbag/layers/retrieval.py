@@ -1,7 +1,6 @@
 """The Retrieval layer."""
 
 import math
-import numbers
 from typing import Any
 
 import keras
@@ -24,7 +23,7 @@ from tf_embeddingbag.layers._ranking import RankingMean, recall_and_ndcg
 
 
 @keras.saving.register_keras_serializable(package="tf_embeddingbag")
-class Retrieval(PrefersKernels, SharingLayer):
+class Retrieval(PrefersKernels, keras_layers.WithVaryingOutputs, SharingLayer):
     """Ranks the rows of a table for each query: with targets to train, and without to search.
 
     >>> from tf_embeddingbag import EmbeddingBag
@@ -76,7 +75,7 @@ class Retrieval(PrefersKernels, SharingLayer):
                 f"items must be an EmbeddingBag, a DynamicEmbedding or a DynamicTable, not "
                 f"{type(items).__name__}. For a matrix, pass EmbeddingBag(..., weights=matrix)."
             )
-        if not isinstance(loss_weight, numbers.Real) or not 0 <= loss_weight < math.inf:
+        if not isinstance(loss_weight, (int, float, np.number)) or not 0 <= loss_weight < math.inf:
             raise ValueError(f"loss_weight must be a number, at least 0, not {loss_weight!r}.")
         keras_layers.accept_python_inputs(self)
         self.supports_masking = True
@@ -112,7 +111,8 @@ class Retrieval(PrefersKernels, SharingLayer):
         targets: Any = None,
         exclude: Any = None,
         training: bool | None = None,
-        queries_mask: Any = None,
+        mask: Any = None,
+        queries_mask: Any = None,  # Keras's name for the mask when there are more tensors.
     ) -> Any:
         self._id_count_varies |= any(map(_is_uneven, (targets, exclude)))
         if targets is None:
@@ -121,7 +121,7 @@ class Retrieval(PrefersKernels, SharingLayer):
             items = self.items._items()
         queries = retrieval.as_queries(queries, items)
         targets, query_of = _flat_targets(targets, queries, items)
-        shown = _ids.as_mask(queries_mask)
+        shown = _ids.as_mask(mask if queries_mask is None else queries_mask)
         shown = None if shown is None else tf.gather(tf.reshape(shown, [-1]), query_of)
         kept = items.are_items(targets) if shown is None else items.are_items(targets) & shown
 
@@ -200,7 +200,7 @@ def _flat_targets(value: Any, queries: tf.Tensor, items: Items) -> tuple[tf.Tens
         targets = retrieval.as_targets(targets, items)
         with asserting(checks := retrieval.one_for_each_query(targets, queries)):
             targets = tf.reshape(gated(targets, checks), [-1])
-        return targets, tf.range(tf.size(targets, tf.int64))
+        return targets, tf.range(tf.size(targets))
     bags = retrieval.as_bags(targets, "targets", queries, items)
     with asserting(checks := checks_of(bags)):
         return tf.identity(gated(bags.ids, checks)), bag_of_each(bags.ids, bags.row_splits)

@@ -1,12 +1,10 @@
 // Compares scores with each query's threshold. After the first rows, few pass.
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <limits>
-#include <type_traits>
+#include <vector>
 
-#include "kernels/core/quantized.h"
 #include "kernels/core/retrieval.h"
 #include "kernels/core/views.h"
 #include "kernels/cpu/group/best.h"
@@ -21,82 +19,14 @@
 #include "hwy/highway.h"
 #include "kernels/cpu/simd/lanes-inl.h"
 #include "kernels/cpu/simd/scan-inl.h"
+#include "kernels/cpu/simd/stored_rows-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tf_embeddingbag::cpu::HWY_NAMESPACE {
 namespace {
 
-// So few queries would leave most lanes of a scan empty, and get a dot product each.
-constexpr int64_t kFewQueries = 4;
-
-// Gives rows as a lookup would read them, in the type of the scores.
-template <typename T>
-class Reader {
-  using V = Accumulator<T>;
-  using D = hn::ScalableTag<V>;
-
- public:
-  // Decoding writes whole vectors, which may run past the row.
-  explicit Reader(const Search<T>& search)
-      : rows_(search.rows),
-        layout_{search.bits, search.queries.width},
-        normalize_(search.normalize),
-        pooling_(search.pooling),
-        row_(layout_.width + 1 + kLanes<D>) {}
-
-  // The values last until the next call.
-  HWY_INLINE const V* operator()(int64_t row) const {
-    const V* values = Widen(rows_.Row(row));
-    return normalize_ || pooling_.Clips() ? Scaled(values) : values;
-  }
-
- private:
-  HWY_INLINE const V* Widen(const T* stored) const {
-    if constexpr (std::is_same_v<T, V>) {
-      return stored;
-    } else if constexpr (!std::is_same_v<T, int8_t>) {
-      CopyRow(stored, layout_.width, row_.data());
-    } else if (layout_.bits == 8) {
-      Decode<1>(stored, 0);
-    } else {
-      Decode<2>(stored, 0);
-      Decode<2>(stored, 1);
-    }
-    return row_.data();
-  }
-
-  template <int kCodes>
-  HWY_INLINE void Decode(const int8_t* stored, int part) const {
-    const D d;
-    const hn::RebindToSigned<D> integers;
-    const int64_t count = layout_.CodeBytes();
-    const auto scale = hn::Set(d, FloatAt(stored + layout_.ScaleByte()));
-    const auto offset = hn::Set(d, FloatAt(stored + layout_.OffsetByte()));
-    V* to = row_.data() + part * count;
-    const auto decode = [=](int64_t byte, int64_t bytes) HWY_ATTR {
-      const auto codes = Codes<kCodes>(d, Read(integers, stored + byte, bytes), part);
-      hn::StoreU(hn::MulAdd(scale, codes, offset), d, to + byte);
-    };
-    int64_t byte = 0;
-    for (; byte + kLanes<D> <= count; byte += kLanes<D>) decode(byte, kLanes<D>);
-    if (byte < count) decode(byte, count - byte);
-  }
-
-  const V* Scaled(const V* values) const {
-    const V square = DotOf(values, values, layout_.width);
-    const V to_unit = square > 0 ? 1 / std::sqrt(square) : 1;
-    const V factor = normalize_ ? to_unit : static_cast<V>(pooling_.ClipFactor(square));
-    V* to = row_.data();
-    for (int64_t c = 0; c < layout_.width; ++c) to[c] = values[c] * factor;
-    return to;
-  }
-
-  Matrix<const T> rows_;
-  RowLayout layout_;
-  bool normalize_;
-  Pooling pooling_;
-  Buffer<V> row_;
-};
+// So few queries would leave most lanes of a scan empty. For them, each row gets a lane.
+constexpr int64_t kFewQueries = 8;
 
 // Returns the query's new threshold.
 template <typename T, typename V>
@@ -105,19 +35,49 @@ HWY_NOINLINE V Offer(const Search<T>& search, V score, int64_t row, Best<V>& bes
   return best.threshold();
 }
 
+template <class D, class Visit>
+HWY_INLINE void ForEachLane(D d, hn::Mask<D> mask, const Visit& visit) {
+  for (uint64_t bits = hn::BitsFromMask(d, mask); bits != 0; bits &= bits - 1) {
+    visit(static_cast<int64_t>(hwy::Num0BitsBelowLS1Bit_Nonzero64(bits)));
+  }
+}
+
+// Without keys, a later row loses a tie. For a query of zeros, every row is one.
+template <typename T, class Vector>
+HWY_INLINE auto Passes(const Search<T>& search, Vector scores, Vector thresholds) {
+  return search.keys ? hn::Ge(scores, thresholds) : hn::Gt(scores, thresholds);
+}
+
 template <typename T, typename V>
-void ScoreOneByOne(const Search<T>& search, const Matrix<const V> queries, int64_t begin,
-                   int64_t end, Best<V>* best) {
+void ScoreByRows(const Search<T>& search, const Matrix<const V> queries, int64_t begin, int64_t end,
+                 Best<V>* best) {
+  using D = hn::ScalableTag<V>;
   constexpr int64_t kBytesAhead = 4096;
-  const Reader<T> read(search);
+  const D d;
+  const StoredRows<T> stored(search);
   const Matrix<const T> rows = search.rows;
   const int64_t ahead = CeilDiv(kBytesAhead, rows.RowBytes());
-  for (int64_t row = begin; row < end; ++row) {
-    if (row + ahead < end) Prefetch(rows.Row(row + ahead), rows.RowBytes());
-    const V* values = read(row);
+  std::vector<T> last_rows;
+
+  for (int64_t first = begin; first < end; first += kLanes<D>) {
+    const T* own = rows.Row(first);
+    if (first + ahead + kLanes<D> <= end) {
+      Prefetch(rows.Row(first + ahead), kLanes<D> * rows.RowBytes());
+    } else if (first + kLanes<D> > end) {
+      last_rows.assign(own, rows.Row(end));
+      last_rows.resize(kLanes<D> * rows.width);
+      own = last_rows.data();
+    }
+    const auto factors = stored.Factors(own);
     for (int64_t i = 0; i < queries.rows; ++i) {
-      const V score = DotOf(values, queries.Row(i), queries.width);
-      if (HWY_UNLIKELY(score >= best[i].threshold())) Offer(search, score, row, best[i]);
+      const auto scores = hn::Mul(stored.Dots(own, queries.Row(i)), factors);
+      const auto passes = Passes(search, scores, hn::Set(d, best[i].threshold()));
+      if (HWY_LIKELY(hn::AllFalse(d, passes))) continue;
+      V each[kLanes<D>];
+      hn::StoreU(scores, d, each);
+      ForEachLane(d, passes, [&](int64_t lane) {
+        if (first + lane < end) Offer(search, each[lane], first + lane, best[i]);
+      });
     }
   }
 }
@@ -127,29 +87,29 @@ void ScoreInTiles(const Search<T>& search, const Matrix<const V> queries, int64_
                   int64_t end, Best<V>* best) {
   using D = hn::ScalableTag<V>;
   const D d;
-  const Reader<T> read(search);
+  const StoredRows<T> stored(search);
+  const Buffer<V> scratch(queries.width + kLanes<D>);
   Scan<V> scan(queries);
   V thresholds[kMaxHeld];
   std::fill_n(thresholds, kMaxHeld, std::numeric_limits<V>::quiet_NaN());  // Nothing passes it.
   for (int64_t i = 0; i < queries.rows; ++i) thresholds[i] = best[i].threshold();
-  // Without keys, a later row loses a tie. For a query of zeros, every row is one.
-  const bool offers_ties = search.keys != nullptr;
 
   for (int64_t first = begin; first < end; first += kTileRows) {
     const int64_t rows = std::min(kTileRows, end - first);
-    for (int64_t i = 0; i < rows; ++i) scan.SetRow(i, read(first + i));
+    for (int64_t i = 0; i < rows; ++i) {
+      scan.SetRow(i, stored.Values(search.rows.Row(first + i), scratch.data()));
+    }
     scan.Expect(search.rows, first + rows);
     const Matrix<V> scores = scan.Score(rows);
     for (int64_t lane = 0; lane < queries.rows; lane += kLanes<D>) {
       auto bar = hn::LoadU(d, thresholds + lane);
       for (int64_t i = 0; i < rows; ++i) {
-        const auto own = hn::Load(d, scores.Row(i) + lane);
-        auto passes = offers_ties ? hn::Ge(own, bar) : hn::Gt(own, bar);
+        const auto passes = Passes(search, hn::Load(d, scores.Row(i) + lane), bar);
         if (HWY_LIKELY(hn::AllFalse(d, passes))) continue;
-        for (uint64_t bits = hn::BitsFromMask(d, passes); bits != 0; bits &= bits - 1) {
-          const int64_t query = lane + hwy::Num0BitsBelowLS1Bit_Nonzero64(bits);
+        ForEachLane(d, passes, [&](int64_t own) {
+          const int64_t query = lane + own;
           thresholds[query] = Offer(search, scores.Row(i)[query], first + i, best[query]);
-        }
+        });
         bar = hn::LoadU(d, thresholds + lane);
       }
     }
@@ -160,7 +120,7 @@ template <typename T>
 void OfferRows(const Search<T>& search, int64_t first, int64_t count, int64_t begin, int64_t end,
                Best<Accumulator<T>>* best) {
   const Matrix<const Accumulator<T>> own{search.queries.Row(first), count, search.queries.width};
-  if (search.queries.rows <= kFewQueries) return ScoreOneByOne(search, own, begin, end, best);
+  if (search.queries.rows <= kFewQueries) return ScoreByRows(search, own, begin, end, best);
   ScoreInTiles(search, own, begin, end, best);
 }
 

@@ -202,14 +202,27 @@ def _backward(results, **arguments):
         close(results.weights_grad[i], weights, lookup.scale)
 
 
+def packed_table(rng, rows, bits, width):
+    codes = rng.integers(-128, 128, [rows, math.ceil(width * bits / 32) * 4], np.int8)
+    scales = numbers(rng, [rows, 2], np.float32) / np.float32([2 ** (bits - 1), 1])
+    return np.hstack([codes, scales.view(np.int8)])
+
+
+def decoded(packed, bits, width):
+    assert bits in (4, 8)
+    assert (packed.dtype, packed.shape[1:]) == (np.int8, (math.ceil(width * bits / 32) * 4 + 8,))
+    codes = packed[:, : math.ceil(width * bits / 8)]
+    codes = np.hstack([codes << 4 >> 4, codes >> 4])[:, :width] if bits == 4 else codes
+    scale, offset = np.ascontiguousarray(packed[:, -8:]).view(np.float32).T[:, :, None]
+    return scale * codes + offset
+
+
 def _generate_quantized(rng, in_variables):
     id_type = pick(rng, INTEGERS)
 
     def make():
         rows, bits, width = 1 + size(rng), pick(rng, [4, 8]), 1 + size(rng, 140)
-        codes = rng.integers(-128, 128, [rows, math.ceil(width * bits / 32) * 4], np.int8)
-        scales = numbers(rng, [rows, 2], np.float32) / np.float32([2 ** (bits - 1), 1])
-        table = np.hstack([codes, scales.view(np.int8)])
+        table = packed_table(rng, rows, bits, width)
         params = Variable(table) if in_variables else table
         bags, _ = make_bags(rng, range(rows), np.float32, id_type)
         return bags | {"params": params, "max_norm": _max_norm(rng), "bits": bits, "width": width}
@@ -222,16 +235,7 @@ def _generate_quantized(rng, in_variables):
 def _quantized(outputs, layout_version, **arguments):
     assert layout_version == 1
     for output, given in zip(outputs, each_lookup(arguments, len(outputs)), strict=True):
-        packed, bits, width = _array_of(given["params"]), given["bits"], given["width"]
-        assert bits in (4, 8)
-        assert (packed.dtype, packed.shape[1:]) == (
-            np.int8,
-            (math.ceil(width * bits / 32) * 4 + 8,),
-        )
-        codes = packed[:, : math.ceil(width * bits / 8)]
-        codes = np.hstack([codes << 4 >> 4, codes >> 4])[:, :width] if bits == 4 else codes
-        scale, offset = np.ascontiguousarray(packed[:, -8:]).view(np.float32).T[:, :, None]
-        table = scale * codes + offset
+        table = decoded(_array_of(given["params"]), given["bits"], given["width"])
         if np.all(np.abs(table) < 100):  # Damaged scales can be anything, and then sums overflow.
             Lookup(table, **given).judge_output(output)
 

@@ -6,7 +6,7 @@ import types
 import numpy as np
 import tensorflow as tf
 
-from tests.stress.fuzz import bags, damage, resources, sums, tables, updates  # noqa: F401 (fills OPS)
+from tests.stress.fuzz import bags, damage, resources, retrieval, sums, tables, updates  # noqa: F401
 from tests.stress.fuzz.cases import OPS, flip, pick
 from tf_embeddingbag._framework.library import ops
 

@@ -61,6 +61,7 @@ int main(int count, char** arguments) {
     stress::CheckRuntime();
     stress::CheckLookups();
     stress::CheckSums();
+    stress::CheckRetrieval();
     stress::CheckTables();
   }
   std::printf("%s: clean on %s, seeds: %d\n", arguments[0], tf_embeddingbag::cpu::TargetInUse(),

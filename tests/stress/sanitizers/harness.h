@@ -20,6 +20,7 @@ namespace tf_embeddingbag::stress {
 void CheckRuntime();
 void CheckLookups();
 void CheckSums();
+void CheckRetrieval();
 void CheckTables();
 
 // Ends the process unless `holds`.

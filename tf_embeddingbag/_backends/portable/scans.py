@@ -1,4 +1,4 @@
-"""The two scans in stock ops. They loop over blocks of rows, and hold the scores of one at a time."""
+"""The two scans in stock ops. They loop over blocks of rows, and hold the scores of only one."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ import tensorflow as tf
 from tf_embeddingbag._backends.portable import lookups
 from tf_embeddingbag._backends.requests import Hits, Search, Softmax
 from tf_embeddingbag._inputs.bags import bag_of_each
-from tf_embeddingbag._inputs.checks import asserting, gated
+from tf_embeddingbag._inputs.checks import asserting, gated, may_be_converted
 from tf_embeddingbag._inputs.ids import ascending_order
 from tf_embeddingbag._inputs.tensors import at_unit_length
 
@@ -62,6 +62,7 @@ def top_k(read: Callable[[tf.Tensor], tf.Tensor], count: Any, search: Search) ->
     checks = () if excluded is None else lookups.checks_of(excluded)
     with asserting(checks):
         queries = tf.identity(gated(queries, checks))
+    query_of = excluded and bag_of_each(excluded.ids, excluded.row_splits)
     shape = [tf.shape(queries)[0], k]
     best = Hits(tf.fill(shape, _nothing(queries)), tf.fill(shape, tf.constant(-1, tf.int64)))
     known, most = tf.get_static_value(count), max(BLOCK_ROWS, k)
@@ -73,7 +74,7 @@ def top_k(read: Callable[[tf.Tensor], tf.Tensor], count: Any, search: Search) ->
         ids = first + tf.range(size, dtype=tf.int64)
         scores = tf.matmul(queries, _as_read(read(ids), search), transpose_b=True)
         if excluded is not None:
-            scores += _exclusions(search, first, size)
+            scores += _exclusions(queries, query_of, excluded.ids - first, size)
         is_new = ids >= start
         for hidden in search.hidden:
             is_new &= tf.not_equal(ids, hidden)
@@ -87,8 +88,13 @@ def top_k(read: Callable[[tf.Tensor], tf.Tensor], count: Any, search: Search) ->
     start = tf.zeros([], tf.int64)
     if known is None or known > most:
         loose = [start.shape, Hits(*[tf.TensorShape([None, k])] * 2)]
-        return Hits(*tf.while_loop(lambda at, _: at < count, scan, [start, best], loose, 1)[1])
-    return scan(start, best)[1] if known else best
+        _, best = tf.while_loop(lambda at, _: at < count, scan, [start, best], loose, 1)
+    elif known:
+        _, best = scan(start, best)
+    if not may_be_converted.get():
+        return best
+    # LiteRT's converter makes a constant -inf finite.
+    return Hits(best.scores + tf.math.log(tf.cast(best.ids >= 0, queries.dtype)), best.ids)
 
 
 def merged(parts: Sequence[Hits], k: int, by_key: bool = False) -> Hits:
@@ -108,13 +114,14 @@ def _as_read(rows: tf.Tensor, search: Search) -> tf.Tensor:
     return rows if search.max_norm is None else lookups.clip(rows, search.max_norm)
 
 
-def _exclusions(search: Search, first: tf.Tensor, size: Any) -> tf.Tensor:
-    """For a block, -inf where a query excludes a row, and 0 elsewhere."""
-    assert search.excluded
-    ids, batch = search.excluded.ids, tf.shape(search.queries, tf.int64)[0]
-    places = bag_of_each(ids, search.excluded.row_splits) * size + ids - first
-    places = tf.where((ids >= first) & (ids < first + size), places, tf.constant(-1, tf.int64))
-    marks = tf.fill(tf.shape(ids), _nothing(search.queries))
+def _exclusions(
+    queries: tf.Tensor, query_of: tf.Tensor, columns: tf.Tensor, size: Any
+) -> tf.Tensor:
+    """For a block of this size, -inf where a query excludes a row, and 0 elsewhere."""
+    is_inside = (columns >= 0) & (columns < size)
+    batch, size = tf.shape(queries)[0], tf.cast(size, tf.int32)  # LiteRT takes no other type.
+    places = tf.where(is_inside, query_of * size + tf.cast(columns, tf.int32), -1)
+    marks = tf.fill(tf.shape(places), _nothing(queries))
     return tf.reshape(tf.math.unsorted_segment_sum(marks, places, batch * size), [batch, size])
 
 
