@@ -29,8 +29,8 @@ PADDING = -1
 class Settings:
     """Each is a flag too. They were chosen with `--validate` on Gowalla's training file."""
 
-    epochs: int = 16
-    width: int = 128
+    epochs: int = 12
+    width: int = 256
     batch: int = 2048
     sampled: int = 1024
     temperature: float = 0.08
@@ -43,9 +43,11 @@ def read(path: str) -> Histories:
     open_file: Any = gzip.open if path.lower().endswith(".gz") else open
     with open_file(path, "rt", encoding="utf-8-sig") as file:
         lines = [ids for line in file if (ids := re.findall(r'[^\s,;"]+', line))]
-    are_numbers = [all(map(str.isdecimal, ids)) for ids in lines]
-    if any(are_numbers) and all(are_numbers[(first := are_numbers.index(True)) :]):
-        lines = lines[first:]  # What comes before is a title, or the names of columns.
+    is_number = [user.isdecimal() for user, *_ in lines]
+    if any(is_number[:4]) and all(is_number[(first := is_number.index(True)) :]):
+        for heading in lines[:first]:
+            print(f"Taking this for a heading, since the users of {path} are numbers:", *heading)
+        lines = lines[first:]
     if histories := histories_of((user, item) for user, *items in lines for item in items):
         return histories
     raise ValueError(f"{path} has no line of the form `user item item ...`.")

@@ -192,6 +192,20 @@ def test_padding_is_neither_a_target_nor_a_negative(path, in_batch):
     assert not np.any(tf.gather(of_queries, [1, 3]))
 
 
+def test_the_query_of_padding_reaches_no_gradient():
+    layer, temperature = eb.EmbeddingBag(3, 1, padding_index=-1), tf.Variable(1.0)
+    options = {"weight": temperature, "temperature": temperature, "normalize": True}
+    found = differentiate([[np.nan], [1.0]], [-1, 2], layer, [1, 1], **options)
+    assert all(np.isfinite(own).all() for own in found)
+
+
+def test_a_table_of_unknown_rank(path):
+    def loss(table):
+        return eb.softmax_loss([[1.0]], [0], table, normalize=True, sampled=1, seed=np.arange(2))
+
+    assert tf.function(on_path(path, loss), [tf.TensorSpec(None)])(tf.ones([1, 1])) == [0]
+
+
 def test_a_layers_max_norm_and_skipping_apply():
     queries, targets, table, upstream = problem(9, 3, 6, 4)
     layer = eb.EmbeddingBag(6, 4, max_norm=1.0, out_of_range="skip", weights=table)

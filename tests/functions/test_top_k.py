@@ -131,6 +131,9 @@ def test_every_form_of_exclude_and_outer_axes():
     nested = tf.RaggedTensor.from_uniform_row_length(bags, 3)
     found = eb.top_k(queries.reshape(2, 3, 3), table, 4, exclude=nested)
     assert_same(found, [own.reshape(2, 3, 4) for own in expected])
+    uneven = tf.RaggedTensor.from_row_lengths(bags, [4, 2])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="a bag for each query"):
+        eb.top_k(queries.reshape(2, 3, 3), table, 4, exclude=uneven)
     assert_same(eb.top_k(queries[1], table, 4, exclude=exclude[1]), [own[1] for own in expected])
 
 

@@ -1,5 +1,8 @@
 """The Retrieval layer: in `fit` and `evaluate`, and through saving."""
 
+import warnings
+from unittest import mock
+
 import keras
 import numpy as np
 import pytest
@@ -8,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tf_embeddingbag as eb
 from tests.support import retrieval as reference
+from tf_embeddingbag._framework.library import ops
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -66,7 +70,7 @@ def test_evaluate_gives_recall_and_ndcg_of_bags(setting, mirrored):
     with (mirrored if setting == "mirrored" else tf.distribute.get_strategy()).scope():
         inputs = [keras.Input([4]), keras.Input([None], dtype="int64", ragged=is_ragged)]
         inputs.append(keras.Input([1], dtype="int64"))
-        layer = eb.layers.Retrieval(fixed(padding_index=-1), 4, metric_prefix="films_")
+        layer = eb.layers.Retrieval(fixed(padding_index=-1), 4)
         model = keras.Model(inputs, layer(*inputs))
         model.compile(run_eagerly=setting == "eager", jit_compile=setting == "xla")
     assert layer.supports_jit != is_ragged
@@ -75,7 +79,7 @@ def test_evaluate_gives_recall_and_ndcg_of_bags(setting, mirrored):
     logs = model.evaluate(data, return_dict=True, verbose=0)
     expected = reference.recall_and_ndcg(reference.top_k(QUERIES, ROWS, 4, exclude)[1], targets)
     assert 0 < expected[1] < 1
-    assert_allclose([logs["films_recall_at_4"], logs["films_ndcg_at_4"]], expected, rtol=1e-6)
+    assert_allclose([logs["recall_at_4"], logs["ndcg_at_4"]], expected, rtol=1e-6)
 
 
 def test_the_loss_of_a_bag_is_its_mean_and_the_model_gets_the_mean_of_those():
@@ -121,6 +125,51 @@ def test_saving_and_cloning_keep_one_table_and_every_option(items, tmp_path):
     assert loaded.test_on_batch([HISTORY, TARGETS]) == trainer.test_on_batch([HISTORY, TARGETS])
 
 
+def test_a_mask_that_outlived_its_axis_is_refused():
+    with pytest.raises(ValueError, match="a flag for each"):
+        eb.layers.Retrieval(fixed())(QUERIES[:2], [1, 2], mask=tf.ones([2, 3], tf.bool))
+
+
+def test_padding_in_bags_is_not_scanned():
+    with mock.patch.object(ops, "log_sum_exp_of_scores", wraps=ops.log_sum_exp_of_scores) as scan:
+        eb.layers.Retrieval(fixed(padding_index=-1))(QUERIES[:2], [[1, -1, -1], [-1, 2, -1]])
+    assert scan.call_args.args[0].shape == [2, 4]
+
+
+def test_two_layers_in_a_model_without_a_training_argument_report_their_own_metrics():
+    class Twice(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.heads = [eb.layers.Retrieval(fixed(), 6, sampled=3, name=name) for name in "ab"]
+
+        def call(self, batch):
+            return self.heads[0](*batch) + self.heads[1](-batch[0], batch[1])
+
+    model, batch = Twice(), (QUERIES, TARGETS[:6])
+    model.compile(eb.optimizers.SGD(0.0))
+    stopping = keras.callbacks.EarlyStopping("val_a_recall_at_6")
+    logs = model.fit(batch, validation_data=[batch], callbacks=[stopping], verbose=0).history
+    assert [name for name in logs if not name.startswith("val_")] == ["loss"]
+    expected = reference.recall_and_ndcg(reference.top_k(QUERIES, ROWS, 6)[1], batch[1][:, None])[0]
+    found = logs["val_a_recall_at_6"] + logs["val_b_recall_at_6"]
+    assert_allclose(found, [expected, 1 - expected], rtol=1e-6)
+
+
+def test_what_one_trace_did_leaves_the_logs_of_others_alone(tmp_path):
+    trainer, searcher = models(fixed(), sampled=3)
+    for model in (trainer, searcher):
+        model.compile(eb.optimizers.SGD())
+    first, again = (trainer.evaluate([HISTORY, TARGETS], verbose=0) for _ in range(2))
+    assert first == again
+    layer = trainer.layers[-1]
+    tf.function(lambda: layer(QUERIES, TARGETS[:6], training=True))()
+    assert tf.function(layer.recall.result)() == first[1]
+    assert tf.function(lambda: (searcher(HISTORY), searcher.get_metrics_result())[1])().keys() == {
+        "loss"
+    }
+    tf.saved_model.save(trainer, tmp_path)
+
+
 def test_a_seed_gives_a_sequence_of_negatives():
     layers = [eb.layers.Retrieval(fixed(), sampled=3, seed=seed) for seed in (1, 1, 2)]
     first, again, other = ([own(QUERIES, TARGETS[:6]) for _ in range(2)] for own in layers)
@@ -139,12 +188,13 @@ def test_a_frozen_layer_leaves_a_shared_table_to_the_others(items):
     assert tape.gradient(losses, trainer.trainable_weights) == [None]
 
 
-@pytest.mark.filterwarnings("ignore:.*were skipped")  # As is any layer without weights.
 def test_quantizing_a_model_reaches_a_table_that_only_the_layer_holds():
     queries = keras.Input([4])
     model = keras.Model(queries, eb.layers.Retrieval(items := fixed(), 3)(queries))
     model.predict(QUERIES, verbose=0)
-    model.quantize("int4")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Keras lists the layers that have nothing to quantize.
+        model.quantize("int4")
     expected = reference.top_k(QUERIES, items.dequantized_embeddings(), 3)
     assert_allclose(model.predict(QUERIES, verbose=0), expected, atol=1e-5)
 

@@ -44,6 +44,8 @@ def test_retrieval_beats_the_most_popular_films():
 def test_files_of_histories_as_they_are_saved(text, tmp_path):
     (path := tmp_path / "train.txt").write_bytes(text.encode())
     assert retrieval.read(str(path)) == {"1": {"10", "11"}, "2": {"12"}}
+    path.write_text("1 034X\n2 5\n")
+    assert retrieval.read(str(path)) == {"1": {"034X"}, "2": {"5"}}
     path.write_text("1|10|11\n")
     with pytest.raises(ValueError, match="no line of the form"):
         retrieval.read(str(path))

@@ -81,8 +81,8 @@ class Backend:
         return tf.ensure_shape(routed.multiply(x, weights, routes, bias), shape)
 
     def top_k(self, rows: Matrix, layout: RowLayout | None, search: Search) -> Hits:
-        def read(ids: tf.Tensor) -> tf.Tensor:
-            stored = tf.gather(rows, ids)
+        def read(block: scans.Block) -> tf.Tensor:
+            stored = block.of(rows)
             return layout.unpack(stored) if layout else tf.cast(stored, search.queries.dtype)
 
         return scans.top_k(read, row_count(rows), search)

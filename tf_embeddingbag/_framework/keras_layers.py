@@ -47,6 +47,14 @@ class WithVaryingOutputs(Keras3Layer):
         return self._get_node_attribute_at_index(index, "output_tensors", "output")
 
 
+class RisingMean(keras.metrics.Mean):
+    """Callbacks that monitor it know that more is better."""
+
+    def __init__(self, name: str, dtype: Any = None) -> None:
+        super().__init__(name, dtype)
+        self._direction = "up"
+
+
 def refuse_keras_2(arguments: Any = ()) -> None:
     """Refuses a call from one of its layers, or on its symbolic tensors."""
     if utilities := sys.modules.get("tf_keras.src.engine.base_layer_utils"):
@@ -121,6 +129,11 @@ def own_dtype_policy(layer: Any) -> Any:
 
 def forget_traces(layer: keras.Layer) -> None:
     """Has `fit`, `evaluate` and `predict` trace this layer again."""
-    for model in list(called_models.values()):
-        if any(each is layer for each in all_layers(model)):
-            model.train_function = model.test_function = model.predict_function = None
+    for model in models_with(layer):
+        model.train_function = model.test_function = model.predict_function = None
+
+
+def models_with(layer: keras.Layer) -> list[keras.Model]:
+    """Of those that have been called."""
+    models = list(called_models.values())
+    return [model for model in models if any(each is layer for each in all_layers(model))]

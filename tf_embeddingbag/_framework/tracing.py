@@ -47,6 +47,11 @@ def is_tracing_for_xla() -> bool:
     return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
 
 
+def is_saving() -> bool:
+    """Whether this is traced for a SavedModel or an export."""
+    return bool(save_context.in_save_context())
+
+
 def hide_from_autograph(module: Any) -> None:
     """AutoGraph would rewrite all that a user's `tf.function` calls, and warn where it cannot."""
     for public in (getattr(module, name) for name in module.__all__):

@@ -6,6 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tf_embeddingbag._inputs.arguments import integer
@@ -133,7 +134,7 @@ def _uniform(shape: list[Any], seed: Any) -> tf.Tensor:
         return tf.random.uniform(shape, dtype=tf.float64)
     if isinstance(seed, keras.random.SeedGenerator):
         seed = seed.next()
-    elif not (tf.is_tensor(seed) or isinstance(seed, (keras.Variable, list, tuple))):
+    elif not (tf.is_tensor(seed) or isinstance(seed, (keras.Variable, np.ndarray, list, tuple))):
         seed = integer("seed", seed, low=0)
     seed = tf.convert_to_tensor(seed, dtype_hint=tf.int64)
     if not seed.dtype.is_integer or seed.shape not in ([], [2]):

@@ -1,24 +1,19 @@
 """Retrieval: a softmax over the rows of a table to train with, and an exact search of them."""
 
 import dataclasses
-import math
-import numbers
 from typing import Any
 
-import keras
 import tensorflow as tf
 
-from tf_embeddingbag._backends.choice import choose_backend
-from tf_embeddingbag._backends.portable.lookups import only
-from tf_embeddingbag._backends.requests import Search, Softmax
-from tf_embeddingbag._functions.negatives import Negatives, Rivals
+from tf_embeddingbag._backends.requests import Search
+from tf_embeddingbag._functions.loss import Loss
+from tf_embeddingbag._functions.negatives import Negatives
 from tf_embeddingbag._inputs.arguments import blaming, integer
 from tf_embeddingbag._inputs.bags import Bags, flattened, to_bags
-from tf_embeddingbag._inputs.checks import Check, asserting, gated, same_shape
+from tf_embeddingbag._inputs.checks import Check, are_equal, asserting, gated, same_shape
 from tf_embeddingbag._inputs.ids import refuse_padded
 from tf_embeddingbag._inputs.tensors import (
     as_any_tensor,
-    as_floats,
     at_unit_length,
     check_dtype,
     require_dense,
@@ -67,15 +62,12 @@ def softmax_loss(
     Raises:
         tf.errors.InvalidArgumentError: A target is outside the table.
     """
-    negatives = Negatives.of(sampled, in_batch, frequencies)
+    loss = Loss(Negatives.of(sampled, in_batch, frequencies), temperature, normalize)
     with tf.name_scope("softmax_loss"):
         items = items_of(table)
-        queries, targets = as_queries(queries, items), as_targets(targets, items)
-        with asserting(checks := one_for_each_query(targets, queries)):
-            flat = tf.reshape(gated(targets, checks), [-1])
-        scaled = scaled_queries(as_matrix(queries), temperature, normalize)
-        losses = losses_of(items, scaled, flat, None, negatives, normalize, seed)
-        return like_queries(losses, queries)
+        queries = as_queries(queries, items)
+        flat = as_targets(targets, queries, items)
+        return like_queries(loss.of(items, as_matrix(queries), flat, seed), queries)
 
 
 def top_k(
@@ -113,46 +105,6 @@ def top_k(
         return like_queries(scores, queries, k), like_queries(ids, queries, k)
 
 
-def losses_of(
-    items: Items,
-    queries: tf.Tensor,
-    targets: tf.Tensor,
-    shown: tf.Tensor | None,
-    negatives: Negatives,
-    normalize: bool,
-    seed: Any,
-) -> tf.Tensor:
-    """For a matrix of queries that have been scaled. Targets that are not `shown` are padding."""
-    kept = items.are_items(targets) if shown is None else items.are_items(targets) & shown
-    has_padding = shown is not None or items.paddings or items.out_of_range == "skip"
-    targets = items.checked(targets, kept)
-    own = items.rows(targets, kept if has_padding else None)
-    rivals, biases = negatives.choose(items, Rivals(own, targets, kept), seed)
-    own, rows = (at_unit_length(each) if normalize else each for each in (own, rivals.rows))
-    queries = only(kept[:, None], queries) if has_padding else queries
-    softmax = Softmax(queries, targets, rows, rivals.ids, biases)
-    # -log(e^own / (e^own + e^others)), which keeps the digits of a small loss.
-    others = choose_backend(queries.device).log_sum_exp(softmax)
-    return only(kept, tf.math.softplus(others - tf.reduce_sum(queries * own, axis=1)))
-
-
-def scaled_queries(queries: tf.Tensor, temperature: Any, normalize: bool) -> tf.Tensor:
-    queries = at_unit_length(queries) if normalize else queries
-    if not (tf.is_tensor(temperature) or isinstance(temperature, keras.Variable)):
-        return queries / check_temperature(temperature)
-    temperature = as_floats(temperature, queries.dtype)
-    if temperature.shape.rank not in (0, None):
-        raise ValueError(f"temperature must be a scalar, but has shape {temperature.shape}.")
-    with asserting(checks := [Check(temperature > 0, ["temperature must be positive."])]):
-        return queries / gated(temperature, checks)
-
-
-def check_temperature(value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < value < math.inf:
-        raise ValueError(f"temperature must be a positive number, not {value!r}.")
-    return float(value)
-
-
 def as_queries(value: Any, items: Items) -> tf.Tensor:
     queries = require_dense(as_any_tensor(value, items.dtype), "queries")
     check_dtype(queries.dtype, "queries")
@@ -171,13 +123,13 @@ def check_width(shape: tf.TensorShape, width: int | None) -> None:
         )
 
 
-def as_targets(value: Any, items: Items) -> tf.Tensor:
+def as_targets(value: Any, queries: tf.Tensor, items: Items) -> tf.Tensor:
+    """One for each query, as a vector of int64."""
     with blaming("targets"):
-        return tf.cast(require_dense(items.table.as_ids(value), "targets"), tf.int64)
-
-
-def one_for_each_query(targets: tf.Tensor, queries: tf.Tensor) -> tuple[Check, ...]:
-    return same_shape(targets, queries[..., 0], "targets must have an id for each query.")
+        targets = tf.cast(require_dense(items.table.as_ids(value), "targets"), tf.int64)
+    text = "targets must have an id for each query."
+    with asserting(checks := same_shape(targets, queries[..., 0], text)):
+        return tf.reshape(gated(targets, checks), [-1])
 
 
 def as_bags(value: Any, name: str, queries: tf.Tensor, items: Items) -> Bags:
@@ -193,9 +145,13 @@ def as_bags(value: Any, name: str, queries: tf.Tensor, items: Items) -> Bags:
                 f"found shape {ids.shape}."
             )
         bags = flattened(to_bags(ids, None, items.table.backend.order_sparse))
-    sizes = [tf.shape(as_matrix(queries))[0], tf.size(bags.row_splits) - 1]
-    text = f"{name} must have a bag for each query. The queries, and the bags:"
-    return dataclasses.replace(bags, checks=(*bags.checks, Check(tf.equal(*sizes), [text, *sizes])))
+    outer, count = tf.shape(queries, tf.int64)[:-1], tf.size(bags.row_splits, tf.int64) - 1
+    fits = tf.equal(tf.reduce_prod(outer), count)
+    if queries.shape.rank != 2 or ids.shape.rank != 2:  # The number alone does not tell.
+        shape = ids.bounding_shape() if isinstance(ids, tf.RaggedTensor) else tf.shape(ids)
+        fits &= are_equal(outer, shape[:-1]) | tf.equal(count, 0)
+    text = f"{name} must have a bag for each query. The shape of those, and the number of bags:"
+    return dataclasses.replace(bags, checks=(*bags.checks, Check(fits, [text, outer, count])))
 
 
 def as_matrix(queries: tf.Tensor) -> tf.Tensor:

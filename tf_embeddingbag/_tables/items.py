@@ -73,4 +73,6 @@ def items_of(table: Any) -> Items:
             "DynamicEmbedding or a DynamicTable, such as one of a MultiEmbeddingBag's `tables`, or "
             "a variable, such as an Embedding's `embeddings`."
         )
+    if tf.is_symbolic_tensor(table) and table.shape.rank is None:
+        table = tf.ensure_shape(table, [None, None])
     return Items(table_of(table))

@@ -133,7 +133,7 @@ class Frozen(Copy):
         slots, ranks = map(readable, self._by_key)
         values = Floats(self._values)
         search = search.renumbered(lambda keys: tf.gather(ranks, self.find(keys).places))
-        best = scans.top_k(lambda own: values.rows(tf.gather(slots, own)), self._count, search)
+        best = scans.top_k(lambda block: values.rows(block.of(slots)), self._count, search)
         keys = tf.gather(readable(self._keys), tf.gather(slots, tf.maximum(best.ids, 0)))
         return Hits(best.scores, tf.where(best.ids < 0, best.ids, keys))
 
@@ -183,8 +183,8 @@ class Updatable(Copy):
             ranks = tf.searchsorted(keys, wanted, out_type=tf.int64)
             return tf.where(tf.equal(tf.gather(ends_with_none, ranks), wanted), ranks, count)
 
-        def read(ranks: tf.Tensor) -> tf.Tensor:
-            return tf.gather(stored, tf.gather(order, ranks))[:, :-1]
+        def read(block: scans.Block) -> tf.Tensor:
+            return tf.gather(stored, block.of(order))[:, :-1]
 
         scores, ranks = scans.top_k(read, count, search.renumbered(rank_of))
         return Hits(scores, tf.gather(ends_with_none, tf.where(ranks < 0, count, ranks)))

@@ -1,39 +1,62 @@
 """Recall and NDCG: how well the top k of each query match its targets."""
 
+import weakref
 from typing import Any
 
-import keras
 import tensorflow as tf
 
+from tf_embeddingbag._framework.keras_layers import RisingMean
 from tf_embeddingbag._inputs.ids import ascending_order
+from tf_embeddingbag.layers._pairs import Pairs
 
 
-class RankingMean(keras.metrics.Mean):
-    """Stays out of the logs where nothing feeds it, as in training. A mean would show 0 there."""
+class RankingMean(RisingMean):
+    """Stays out of the logs of a step that does not feed it, where a mean would show 0."""
 
-    is_fed = False  # By the step that is being traced.
+    def __init__(self, name: str, dtype: Any = None) -> None:
+        super().__init__(name, dtype)
+        self._trace = _Trace()
+
+    def note_call(self, is_fed: bool) -> None:
+        """At each call of its layer."""
+        self._trace.is_fed = is_fed or (self._trace.is_current() and self._trace.is_fed)
+        self._trace.graph = weakref.ref(_outermost_function())
 
     def result(self) -> Any:
-        has_values = self.count > 0 if tf.executing_eagerly() else self.is_fed
-        return super().result() if has_values else {}
+        if tf.executing_eagerly():
+            return super().result() if self.count > 0 else {}
+        return {} if self._trace.is_current() and not self._trace.is_fed else super().result()
 
 
-def recall_and_ndcg(
-    hits: tuple[tf.Tensor, tf.Tensor], targets: tf.Tensor, query_of: tf.Tensor, kept: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """For each query, those two and whether it has a target. One that is repeated counts once."""
-    scores, ids = hits
-    batch, k = tf.shape(ids)[0], ids.shape[1]
-    kept &= _is_first(targets, tf.where(kept, query_of, tf.constant(-1, query_of.dtype)))
+class _Trace:
+    """The last in which the layer was called."""
+
+    graph: Any = None
+    is_fed = False
+
+    def is_current(self) -> bool:
+        return self.graph is not None and self.graph() is _outermost_function()
+
+
+def _outermost_function() -> tf.Graph:
+    graph = tf.compat.v1.get_default_graph()
+    while graph.building_function and graph.outer_graph.building_function:
+        graph = graph.outer_graph
+    return graph
+
+
+def recall_and_ndcg(scores: tf.Tensor, ids: tf.Tensor, pairs: Pairs) -> tuple[tf.Tensor, tf.Tensor]:
+    """For each query, from its top k. A target that is repeated counts once."""
+    targets, query_of, k = pairs.targets, pairs.query_of, ids.shape[1]
+    kept = pairs.kept & _is_first(targets, tf.where(pairs.kept, query_of, -1))
     is_real = tf.gather(scores, query_of) > -float("inf")
     is_hit = tf.equal(tf.gather(ids, query_of), targets[:, None]) & is_real & kept[:, None]
-    found = tf.math.unsorted_segment_sum(tf.cast(is_hit, tf.float32), query_of, batch)
-    wanted = tf.math.unsorted_segment_sum(tf.cast(kept, tf.float32), query_of, batch)
+    found, wanted = (pairs.sums(tf.cast(own, tf.float32)) for own in (is_hit, kept))
     ranks = tf.range(k, dtype=tf.float32)
     gains = 1 / tf.math.log(ranks + 2)
     ideal = tf.reduce_sum(tf.cast(ranks < wanted[:, None], tf.float32) * gains, axis=1)
     recall = tf.math.divide_no_nan(tf.reduce_sum(found, axis=1), wanted)
-    return recall, tf.math.divide_no_nan(tf.reduce_sum(found * gains, axis=1), ideal), wanted > 0
+    return recall, tf.math.divide_no_nan(tf.reduce_sum(found * gains, axis=1), ideal)
 
 
 def _is_first(targets: tf.Tensor, query_of: tf.Tensor) -> tf.Tensor:

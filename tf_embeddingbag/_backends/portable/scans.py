@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -11,7 +11,7 @@ from tf_embeddingbag._backends.requests import Hits, Search, Softmax
 from tf_embeddingbag._inputs.bags import bag_of_each
 from tf_embeddingbag._inputs.checks import asserting, gated, may_be_converted
 from tf_embeddingbag._inputs.ids import ascending_order
-from tf_embeddingbag._inputs.tensors import at_unit_length
+from tf_embeddingbag._inputs.tensors import Matrix, at_unit_length
 
 # Enough to fill a GPU, and 64 MB of scores for each 1,000 queries.
 BLOCK_ROWS = 16_384
@@ -56,8 +56,26 @@ def _fold(scores: tf.Tensor) -> tf.Tensor:
     return tf.where(is_empty, _nothing(total), shift + logarithm)
 
 
-def top_k(read: Callable[[tf.Tensor], tf.Tensor], count: Any, search: Search) -> Hits:
-    """`read(ids)` gives some of the `count` rows, in the type of the queries."""
+class Block(NamedTuple):
+    """Consecutive rows."""
+
+    first: tf.Tensor
+    size: Any
+
+    def ids(self) -> tf.Tensor:
+        return self.first + tf.range(self.size, dtype=tf.int64)
+
+    def of(self, matrix: Matrix) -> tf.Tensor:
+        """A tensor's are not copied. Slicing a variable might copy all of it."""
+        fits = matrix.shape.is_fully_defined() and matrix.shape[0] <= tf.int32.max
+        if isinstance(matrix, tf.Variable) or not fits:
+            return tf.gather(matrix, self.ids())
+        row = matrix.shape[1:].as_list()
+        return tf.slice(matrix, [tf.cast(self.first, tf.int32), *[0] * len(row)], [self.size, *row])
+
+
+def top_k(read: Callable[[Block], tf.Tensor], count: Any, search: Search) -> Hits:
+    """`read` gives some of the `count` rows, in the type of the queries."""
     queries, k, excluded = search.queries, search.k, search.excluded
     checks = () if excluded is None else lookups.checks_of(excluded)
     with asserting(checks):
@@ -71,8 +89,8 @@ def top_k(read: Callable[[tf.Tensor], tf.Tensor], count: Any, search: Search) ->
     def scan(start: tf.Tensor, best: Hits) -> tuple[tf.Tensor, Hits]:
         # For XLA all blocks have one size, so the last is moved back to end with the table.
         first = tf.minimum(start, count - size)
-        ids = first + tf.range(size, dtype=tf.int64)
-        scores = tf.matmul(queries, _as_read(read(ids), search), transpose_b=True)
+        ids = (block := Block(first, size)).ids()
+        scores = tf.matmul(queries, _as_read(read(block), search), transpose_b=True)
         if excluded is not None:
             scores += _exclusions(queries, query_of, excluded.ids - first, size)
         is_new = ids >= start

@@ -29,7 +29,7 @@ class Serving(Backend):
         if not _is_plain(rows):
             return super().top_k(rows, layout, search)
         source = _source(rows, layout)
-        return scans.top_k(source.rows, source.size, search)
+        return scans.top_k(source.block, source.size, search)
 
 
 def _is_plain(rows: Matrix) -> bool:

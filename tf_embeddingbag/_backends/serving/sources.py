@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tf_embeddingbag._backends.portable.scans import Block
 from tf_embeddingbag._backends.row_layout import RowLayout
 from tf_embeddingbag._backends.serving.recipe import current_recipe
 from tf_embeddingbag._inputs.tensors import Matrix, accumulator_dtype
@@ -50,6 +51,9 @@ class Source:
         """A row for each id, in the accumulator's type."""
         raise NotImplementedError
 
+    def block(self, block: Block) -> tf.Tensor:
+        return self.rows(block.ids())
+
     def sums(self, entries: Entries) -> tf.Tensor:
         return entries.sum(self.rows(entries.ids))
 
@@ -69,6 +73,9 @@ class Floats(Source):
 
     def rows(self, ids: tf.Tensor) -> tf.Tensor:
         return tf.cast(tf.gather(self._matrix, ids), accumulator_dtype(self.dtype))
+
+    def block(self, block: Block) -> tf.Tensor:
+        return tf.cast(block.of(self._matrix), accumulator_dtype(self.dtype))
 
     def sums(self, entries: Entries) -> tf.Tensor:
         if self.dtype.size < 4 or isinstance(self._matrix, tf.Variable):
