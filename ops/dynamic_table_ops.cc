@@ -2,7 +2,7 @@
 //
 // A table has no variable, so a lookup takes an `anchor`: the value of a variable without rows,
 // whose gradient is IndexedSlices with keys for indices. `counts_occurrences` has that gradient
-// count them.
+// count them. `counts_unseen` has the lookup add the keys without a row to the table's statistics.
 
 #include <cstdint>
 #include <initializer_list>
@@ -30,6 +30,11 @@ auto Ranks(std::initializer_list<int> list) {
   };
 }
 
+absl::Status LikeKeys(InferenceContext* c) {
+  c->set_output(0, c->input(at::DynamicTableLookup::kKeys));
+  return absl::OkStatus();
+}
+
 // Finds or makes shard `shard` of `num_shards`. `initializer_values` holds one
 // constant or one for each column, the two bounds, or the mean and standard deviation. `max_size`
 // is this shard's. It and `expire_after` are 0 for no limit.
@@ -55,7 +60,7 @@ REGISTER_OP("DynamicTableHandle")
     .SetIsStateful()
     .SetShapeFn(ScalarShape);
 
-// A row for each key. For the gradient, `occurrences` says how many each stands for; empty, one.
+// A row for each key. For counting, `occurrences` says how many each stands for; empty, one.
 REGISTER_OP("DynamicTableLookup")
     .Input("table: resource")
     .Input("keys: int64")
@@ -65,6 +70,7 @@ REGISTER_OP("DynamicTableLookup")
     .Output("exists: bool")
     .Attr("T: {half, bfloat16, float, double}")
     .Attr("counts_occurrences: bool = false")
+    .Attr("counts_unseen: bool = false")
     .SetShapeFn([](InferenceContext* c) -> absl::Status {
       using Op = at::DynamicTableLookup;
       ShapeHandle anchor;
@@ -107,6 +113,35 @@ REGISTER_OP("DynamicTableSize")
     .Input("table: resource")
     .Output("size: int64")
     .SetShapeFn(ScalarShape);
+
+// Its keys and its bytes; the keys that it has admitted, evicted and expired; and the unseen keys
+// that it was asked for.
+REGISTER_OP("DynamicTableStats")
+    .Input("table: resource")
+    .Output("stats: int64")
+    .SetShapeFn(Ranks({1}));
+
+// How often training has met each key, as far as the table remembers.
+REGISTER_OP("DynamicTableOccurrences")
+    .Input("table: resource")
+    .Input("keys: int64")
+    .Output("occurrences: int64")
+    .SetShapeFn(LikeKeys);
+
+// Gives each key its string. With `waits`, one without a row gets it if a coming step admits it.
+REGISTER_OP("DynamicTableKeepStrings")
+    .Input("table: resource")
+    .Input("keys: int64")
+    .Input("strings: string")
+    .Attr("waits: bool = false")
+    .SetShapeFn(NoOutputs);
+
+// Each key's string, or else its digits.
+REGISTER_OP("DynamicTableStrings")
+    .Input("table: resource")
+    .Input("keys: int64")
+    .Output("strings: string")
+    .SetShapeFn(LikeKeys);
 
 // That of the first values.
 REGISTER_OP("DynamicTableSeed")

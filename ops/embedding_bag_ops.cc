@@ -186,6 +186,7 @@ REGISTER_FORWARD_OP("ResourceEmbeddingBag", "resource")
 REGISTER_FORWARD_OP("DynamicEmbeddingBag", "resource")
     .Input("anchor: N * T")
     .Attr("counts_occurrences: list(bool) = []")
+    .Attr("counts_unseen: bool = false")
     .SetShapeFn(ForwardShapes<Source::kDynamicTable>);
 
 // Internal, for eager calls on the CPU, where TensorFlow takes longer over each input and attribute

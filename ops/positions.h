@@ -64,6 +64,21 @@ struct DynamicTableUpdate {
     kSettings
   };
 };
+struct ResourceRowNorms {
+  enum Input : uint8_t { kParams, kIndices };
+  enum Output : uint8_t { kOutput, kRows };
+};
+struct ResourceRowNormsGrad {
+  enum Input : uint8_t { kParams, kRows, kGrad };
+  enum Output : uint8_t { kValues };
+};
+struct DynamicTableReadState {
+  enum Input : uint8_t { kTable, kKeys, kInitialSlots };
+  enum Output : uint8_t { kValues, kSlots };
+};
+struct DynamicTableWriteState {
+  enum Input : uint8_t { kTable, kKeys, kInitialSlots, kValues, kSlots };
+};
 struct DynamicTableCount {
   enum Input : uint8_t { kTable, kKeys, kOccurrences };
 };
@@ -159,6 +174,21 @@ struct DynamicTableStamps {
 struct DynamicTableSize {
   enum Input : uint8_t { kTable };
   enum Output : uint8_t { kSize };
+};
+struct DynamicTableStats {
+  enum Input : uint8_t { kTable };
+  enum Output : uint8_t { kStats };
+};
+struct DynamicTableOccurrences {
+  enum Input : uint8_t { kTable, kKeys };
+  enum Output : uint8_t { kOccurrences };
+};
+struct DynamicTableKeepStrings {
+  enum Input : uint8_t { kTable, kKeys, kStrings };
+};
+struct DynamicTableStrings {
+  enum Input : uint8_t { kTable, kKeys };
+  enum Output : uint8_t { kStrings };
 };
 struct DynamicTableSeed {
   enum Input : uint8_t { kTable };

@@ -91,12 +91,56 @@ REGISTER_OP("ResourceSharedBagUpdate")
     .WITH_USES("Tindices")
     .WITH_STEP_INPUTS();
 
-// The same for dynamic tables, each of which takes a step as in DynamicTableUpdate.
+// The same, with the gradient of a ResourceRowNorms added for each table.
+REGISTER_OP("ResourcePenalizedBagUpdate")
+    .Input("table: num_tables * resource")
+    .Input("slots: num_slots * resource")
+    .Attr("num_tables: int >= 1")
+    .Attr("num_slots: int >= 0")
+    .Attr("uses: list(int)")
+    .Attr("Tindices: {int32, int64}")
+    .WITH_USES("Tindices")
+    .Input("penalized_rows: num_tables * int64")
+    .Input("slopes: num_tables * T")
+    .WITH_STEP_INPUTS();
+
+// The sum of the sizes of the elements in the `rows` that `indices` names, and that of their
+// squares. Those are distinct and ascending. An id outside the table is left to its lookup.
+REGISTER_OP("ResourceRowNorms")
+    .Input("params: resource")
+    .Input("indices: Tindices")
+    .Output("output: T")
+    .Output("rows: int64")
+    .Attr("T: {float, double}")
+    .Attr("Tindices: {int32, int64}")
+    .Attr("padded: bool = false")
+    .Attr("padding_index: int = 0")
+    .SetShapeFn([](InferenceContext* c) {
+      c->set_output(at::ResourceRowNorms::kOutput, c->Vector(2));
+      c->set_output(at::ResourceRowNorms::kRows, c->Vector(c->UnknownDim()));
+      return absl::OkStatus();
+    });
+
+// A row of `values` for each of those rows.
+REGISTER_OP("ResourceRowNormsGrad")
+    .Input("params: resource")
+    .Input("rows: int64")
+    .Input("grad: T")
+    .Output("values: T")
+    .Attr("T: {float, double}")
+    .SetShapeFn([](InferenceContext* c) {
+      c->set_output(at::ResourceRowNormsGrad::kValues, c->UnknownShapeOfRank(2));
+      return absl::OkStatus();
+    });
+
+// As ResourceSharedBagUpdate for dynamic tables, each of which takes a step as in
+// DynamicTableUpdate. With `counts_occurrences`, it stands for DynamicTableCount too.
 REGISTER_OP("DynamicEmbeddingBagUpdate")
     .Input("table: num_tables * resource")
     .Input("initial_slots: double")
     .Attr("num_tables: int >= 1")
     .Attr("uses: list(int)")
+    .Attr("counts_occurrences: bool = false")
     .WITH_USES("int64")
     .WITH_STEP_INPUTS();
 
@@ -110,6 +154,35 @@ REGISTER_OP("DynamicTableUpdate")
     .Attr("T: {half, bfloat16, float, double}")
     .Attr("Tvalues: {float, double}")
     .WITH_STEP_INPUTS();
+
+// The first half of a step whose rule is not ours. For a vector of keys it gives the rows that they
+// train from, and `[slots, keys, dim]`. Those that a key lacks have their first values.
+REGISTER_OP("DynamicTableReadState")
+    .Input("table: resource")
+    .Input("keys: int64")
+    .Input("initial_slots: double")
+    .Output("values: T")
+    .Output("slots: Tslots")
+    .Attr("T: {half, bfloat16, float, double}")
+    .Attr("Tslots: {float, double}")
+    .Attr("slot_names: list(string)")
+    .SetShapeFn([](InferenceContext* c) {
+      c->set_output(at::DynamicTableReadState::kValues, c->UnknownShapeOfRank(2));
+      c->set_output(at::DynamicTableReadState::kSlots, c->UnknownShapeOfRank(3));
+      return absl::OkStatus();
+    });
+
+// The second half: as DynamicTableUpdate, but the new rows and slots are given.
+REGISTER_OP("DynamicTableWriteState")
+    .Input("table: resource")
+    .Input("keys: int64")
+    .Input("initial_slots: double")
+    .Input("values: T")
+    .Input("slots: Tslots")
+    .Attr("T: {half, bfloat16, float, double}")
+    .Attr("Tslots: {float, double}")
+    .Attr("slot_names: list(string)")
+    .SetShapeFn(tensorflow::shape_inference::NoOutputs);
 
 // Counts occurrences in the backward pass. Empty `occurrences` are all ones.
 REGISTER_OP("DynamicTableCount")

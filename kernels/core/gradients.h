@@ -42,8 +42,9 @@ struct Gradients {
   std::function<TableGradient<T>(int64_t rows)> allocate_table;
   Accumulator<T>* weights = nullptr;  // Null if not wanted.
   // If set, a strategy may call this in place of allocate_table: from many threads, with runs of
-  // finished rows, and only once all ids are known to be good. Not under max_norm.
-  std::function<void(const int64_t* ids, Matrix<const Accumulator<T>> rows)> consume = nullptr;
+  // finished rows that it may change, and only once all ids are known to be good. Not under
+  // max_norm.
+  std::function<void(const int64_t* ids, Matrix<Accumulator<T>> rows)> consume = nullptr;
 };
 
 }  // namespace tf_embeddingbag

@@ -117,6 +117,37 @@ struct Adam {
   V rate, share_1, share_2, epsilon;
 };
 
+// Settings: rho, momentum, epsilon. Slots: the mean square, then any velocity, then any mean.
+template <typename V, bool kMomentum, bool kCentered>
+struct Rmsprop {
+  static constexpr std::string_view kName =
+      kCentered ? (kMomentum ? "rmsprop_centered_momentum" : "rmsprop_centered")
+                : (kMomentum ? "rmsprop_momentum" : "rmsprop");
+  static constexpr int kSlots = 1 + kMomentum + kCentered;
+  static constexpr int kSettings = 3;
+
+  explicit Rmsprop(const Step& step)
+      : rate(step.learning_rate),
+        rho(step.settings[0]),
+        share(1 - step.settings[0]),
+        momentum(step.settings[1]),
+        epsilon(step.settings[2]) {}
+
+  EB_HOST_DEVICE void operator()(V gradient, V& weight, V* slots) const {
+    V variance = slots[0] = rho * slots[0] + share * (gradient * gradient);
+    if constexpr (kCentered) {
+      const V mean = slots[kSlots - 1] = rho * slots[kSlots - 1] + share * gradient;
+      variance -= mean * mean;
+      variance = variance < 0 ? 0 : variance;  // Under a steady gradient, rounding takes it below.
+    }
+    V change = rate * gradient / std::sqrt(variance + epsilon);
+    if constexpr (kMomentum) change = slots[1] = momentum * slots[1] + change;
+    weight -= change;
+  }
+
+  V rate, rho, share, momentum, epsilon;
+};
+
 // Settings: learning rate power, L1, L2, L2 shrinkage, beta. Slots: the sum of squared gradients,
 // and the linear term. The usual power, -0.5, has its own variant because a root vectorizes.
 template <typename V, bool kSquareRoot>
@@ -162,9 +193,10 @@ bool IsIdle(const Ftrl<V, kSquareRoot>& rule) {
 
 // To add a rule, list it here.
 template <typename V>
-using AnyRule =
-    std::variant<Sgd<V>, Momentum<V, false>, Momentum<V, true>, Adagrad<V>, RowwiseAdagrad<V>,
-                 Adam<V, false>, Adam<V, true>, Ftrl<V, true>, Ftrl<V, false>>;
+using AnyRule = std::variant<Sgd<V>, Momentum<V, false>, Momentum<V, true>, Adagrad<V>,
+                             RowwiseAdagrad<V>, Adam<V, false>, Adam<V, true>, Ftrl<V, true>,
+                             Ftrl<V, false>, Rmsprop<V, false, false>, Rmsprop<V, true, false>,
+                             Rmsprop<V, false, true>, Rmsprop<V, true, true>>;
 
 }  // namespace tf_embeddingbag
 

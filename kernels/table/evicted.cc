@@ -6,6 +6,15 @@
 
 namespace tf_embeddingbag::dynamic {
 
+int64_t EvictedCounts::bytes() const {
+  return static_cast<int64_t>(entries_.capacity() * sizeof(Entry)) + places_.bytes();
+}
+
+int64_t EvictedCounts::CountOf(int64_t key) const {
+  const int64_t place = places_.Find(key);
+  return place == kAbsent ? 0 : entries_[place].occurrences;
+}
+
 void EvictedCounts::Remember(Entry entry) {
   if (entry.occurrences == 0) return;
   const int64_t key = entry.key;

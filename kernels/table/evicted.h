@@ -20,6 +20,10 @@ class EvictedCounts {
   };
 
   const std::vector<Entry>& entries() const { return entries_; }
+  int64_t bytes() const;
+
+  // The key's count, or 0.
+  int64_t CountOf(int64_t key) const;
 
   // Throws std::bad_alloc, and then changes nothing.
   void Remember(Entry entry);

@@ -28,6 +28,12 @@ int64_t KeyIndex::size() const {
   return total;
 }
 
+int64_t KeyIndex::bytes() const {
+  int64_t total = 0;
+  for (const Segment& segment : segments_) total += segment.pages.bytes();
+  return total;
+}
+
 void KeyIndex::Reserve(const int64_t* keys, int64_t count) {
   std::array<int64_t, kSegments> more{};
   for (int64_t i = 0; i < count; ++i) ++more[SaltedHash(keys[i]) % kSegments];

@@ -23,6 +23,7 @@ class KeyIndex {
   KeyIndex();
 
   int64_t size() const;
+  int64_t bytes() const;
 
   // Returns kAbsent if the key has no value.
   int64_t Find(int64_t key) const { return FindHash(SaltedHash(key)); }

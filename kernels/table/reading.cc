@@ -1,6 +1,7 @@
 #include "kernels/table/reading.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <cstring>
 
@@ -48,6 +49,7 @@ class KeyedRows final : public cpu::RowSource<T> {
                                      }
                                    });
 
+    if (unseen_count > 0) all_unseen_ += unseen_count;
     scratch = cpu::Buffer<T>(unseen_count * list.width);
     for (int i = 0; i < unseen_count; ++i) {
       table_.WriteUnseen(key_at(unseen[i]), &scratch[i * list.width]);
@@ -55,6 +57,8 @@ class KeyedRows final : public cpu::RowSource<T> {
     }
     return true;
   }
+
+  int64_t all_unseen() const { return all_unseen_; }
 
  private:
   // Fills in all of the list but its rows.
@@ -78,6 +82,7 @@ class KeyedRows final : public cpu::RowSource<T> {
   Bags<Accumulator<T>> bags_;
   Combiner combiner_;
   KeyFilter filter_;
+  mutable std::atomic<int64_t> all_unseen_ = 0;
 };
 
 }  // namespace
@@ -107,10 +112,11 @@ void Gather(const Table& table, Keys keys, char* values, bool* exists,
 }
 
 template <typename T>
-void Pool<T>::Run(const Table& table, const Bags<Accumulator<T>>& bags, const Pooling& pooling,
-                  Matrix<T> output, Matrix<int32_t> argmax, const cpu::Threads& threads) {
+int64_t Pool<T>::Run(const Table& table, const Bags<Accumulator<T>>& bags, const Pooling& pooling,
+                     Matrix<T> output, Matrix<int32_t> argmax, const cpu::Threads& threads) {
   const KeyedRows<T> rows(table, bags, pooling);
   cpu::BagOrderPass<T>(rows, bags.splits, pooling, output, argmax).Run(threads);
+  return rows.all_unseen();
 }
 
 using cpu::BFloat16;

@@ -17,9 +17,10 @@ void Gather(const Table& table, Keys keys, char* values, bool* exists, const cpu
 
 template <typename T>
 struct Pool {
-  // As cpu::Forward, straight from the table's rows. Every id but the padding is a key.
-  static void Run(const Table& table, const Bags<Accumulator<T>>& bags, const Pooling& pooling,
-                  Matrix<T> output, Matrix<int32_t> argmax, const cpu::Threads& threads);
+  // As cpu::Forward, straight from the table's rows. Every id but the padding is a key. Returns
+  // how many have no row.
+  static int64_t Run(const Table& table, const Bags<Accumulator<T>>& bags, const Pooling& pooling,
+                     Matrix<T> output, Matrix<int32_t> argmax, const cpu::Threads& threads);
 };
 
 }  // namespace tf_embeddingbag::dynamic

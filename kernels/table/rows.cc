@@ -13,6 +13,12 @@
 
 namespace tf_embeddingbag::dynamic {
 
+int64_t Rows::bytes() const {
+  int64_t row_bytes = sizeof(int64_t) + sizeof(Counters) + values_.type.Bytes();
+  for (const Slot& slot : slots_) row_bytes += slot.type.Bytes();
+  return size_ * row_bytes + index_.bytes() + strings_.bytes();
+}
+
 cpu::Buffer<int64_t> Rows::FindAll(const int64_t* keys, int64_t count,
                                    const cpu::Threads& threads) const {
   cpu::Buffer<int64_t> rows(count);
@@ -51,6 +57,7 @@ void Rows::ResetSlots(int64_t begin, int64_t end) const {
 void Rows::Remove(int64_t row) {
   index_.Erase(keys()[row]);
   const int64_t last = --size_;
+  strings_.Remove(row, last);
   if (row == last) return;
   index_.Set(keys()[last], row);
   keys_.As<int64_t>()[row] = keys()[last];
@@ -59,11 +66,17 @@ void Rows::Remove(int64_t row) {
   for (const Slot& slot : slots_) std::memcpy(slot.At(row), slot.At(last), slot.type.Bytes());
 }
 
+const Rows::Slot* Rows::FindSlot(const SlotType& type) const {
+  for (const Slot& slot : slots_) {
+    if (slot.name == type.name && slot.type.width == type.width) return &slot;
+  }
+  return nullptr;
+}
+
 const Rows::Slot& Rows::SlotFor(const SlotType& type) {
-  for (Slot& slot : slots_) {
-    if (slot.name != type.name || slot.type.width != type.width) continue;
-    slot.initial = type.initial;
-    return slot;
+  if (const Slot* found = FindSlot(type)) {
+    slots_[found - slots_.data()].initial = type.initial;
+    return *found;
   }
   const RowType slot_type = values_.type.Slot(type.width);
   Slot slot{{slot_type, Pages(capacity_ * slot_type.Bytes())}, type.name, type.initial};

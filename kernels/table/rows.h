@@ -12,6 +12,7 @@
 #include "kernels/table/key_index.h"
 #include "kernels/table/pages.h"
 #include "kernels/table/row_type.h"
+#include "kernels/table/strings.h"
 
 namespace tf_embeddingbag::dynamic {
 
@@ -26,6 +27,8 @@ struct Counters {
 
 // One value of an optimizer's state, for every row.
 struct SlotType {
+  static constexpr int kMaxNameBytes = 28;
+
   std::string name;
   int64_t width = 0;
   double initial = 0;
@@ -53,6 +56,9 @@ class Rows {
   Counters& counters(int64_t row) const { return counters_.As<Counters>()[row]; }
   const Column& values() const { return values_; }
   const std::vector<Slot>& slots() const { return slots_; }
+  const Strings& strings() const { return strings_; }
+  Strings& strings() { return strings_; }
+  int64_t bytes() const;
 
   // Each key's row, or kAbsent.
   cpu::Buffer<int64_t> FindAll(const int64_t* keys, int64_t count,
@@ -69,6 +75,8 @@ class Rows {
   // The last row takes its place.
   void Remove(int64_t row);
 
+  // Null if there is none.
+  const Slot* FindSlot(const SlotType& type) const;
   // The slot of this name, which is added if there is none.
   const Slot& SlotFor(const SlotType& type);
 
@@ -78,6 +86,7 @@ class Rows {
   Pages counters_;
   Column values_;
   std::vector<Slot> slots_;
+  Strings strings_;
   int64_t size_ = 0;
   int64_t capacity_ = 0;
 };

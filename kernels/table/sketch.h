@@ -23,6 +23,10 @@ class Sketch {
   // Otherwise returns 0.
   int64_t Admit(int64_t key, int64_t sightings, int threshold);
 
+  // At least its sightings, unless they were forgotten.
+  int64_t Estimate(int64_t key) const;
+  int64_t bytes() const { return pages_.bytes(); }
+
   // A part's cells that are in use, each as its place × 256 + its count.
   std::vector<uint32_t> Export(int part) const;
   void Import(int part, uint32_t cell);
@@ -31,6 +35,7 @@ class Sketch {
   static constexpr int64_t kCells = 1 << 18;  // For each part.
 
   uint8_t* CellsOf(int part);
+  std::array<uint8_t*, 4> CellsOfKey(int64_t key) const;
   void Set(int part, uint8_t& cell, int64_t count);
 
   Pages pages_;

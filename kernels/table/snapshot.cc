@@ -7,6 +7,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "kernels/core/views.h"
@@ -25,11 +26,11 @@ namespace {
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
 
 constexpr std::array<char, 4> kMagic = {'E', 'B', 'D', 'T'};
-constexpr uint32_t kVersion = 2;
+constexpr uint32_t kVersion = 3;
 
-// A part is a Header, a HistoryHeader, a SlotHeader for each slot, the cells of the sketch, the
-// counts of evicted keys, and then for each row a RowHeader, its values and its slots.
-// The checksum comes last.
+// A part is a Header, a HistoryHeader, an InsightHeader, a SlotHeader for each slot, the cells of
+// the sketch, the counts of evicted keys, for each string a StringHeader and its bytes, and then
+// for each row a RowHeader, its values and its slots. The checksum comes last.
 struct Header {
   std::array<char, 4> magic;
   uint32_t version;
@@ -49,8 +50,17 @@ struct HistoryHeader {
   uint64_t unfaded = 0;  // This part's share.
   uint64_t evicted = 0;
 };
+// Versions 1 and 2 have none. Their rows count as admitted.
+struct InsightHeader {
+  Tally tally;  // This part's share.
+  uint64_t strings = 0;
+};
+struct StringHeader {
+  uint64_t row;  // Among those of the part.
+  uint64_t bytes;
+};
 struct SlotHeader {
-  std::array<char, 28> name;  // Padded with zeros.
+  std::array<char, SlotType::kMaxNameBytes> name;  // Padded with zeros.
   uint32_t width;
   double initial;
 };
@@ -61,6 +71,10 @@ struct RowHeader {
 };
 static_assert(sizeof(Header) == 40 && sizeof(SlotHeader) == 40 && sizeof(RowHeader) == 16);
 static_assert(sizeof(HistoryHeader) == 32 && sizeof(EvictedCounts::Entry) == 12);
+static_assert(sizeof(InsightHeader) == 40 && sizeof(StringHeader) == 16);
+
+constexpr std::array kTallied = {&Tally::admitted, &Tally::evicted, &Tally::expired,
+                                 &Tally::unseen};
 
 using Checksum = uint32_t;
 using Evicted = std::vector<EvictedCounts::Entry>;
@@ -106,6 +120,18 @@ struct RowsByPart {
   }
 };
 
+// Those of a part's rows that have one, each with its place among them.
+using PartStrings = std::vector<std::pair<uint64_t, std::string_view>>;
+
+PartStrings StringsOf(const Rows& rows, const cpu::Position* items, int64_t count) {
+  PartStrings strings;
+  for (int64_t i = 0; i < count; ++i) {
+    if (const std::string* text = rows.strings().Of(items[i].position))
+      strings.emplace_back(i, *text);
+  }
+  return strings;
+}
+
 void WritePart(const Table& table, int part, const cpu::Blocks<cpu::Position>& by_part,
                const Evicted& evicted, const std::function<char*(int64_t)>& allocate, Crc crc) {
   const Options& options = table.options();
@@ -113,10 +139,12 @@ void WritePart(const Table& table, int part, const cpu::Blocks<cpu::Position>& b
   const History& history = table.history();
   const std::vector<uint32_t> cells = history.sketch.Export(part);
   const int64_t count = by_part.end(part) - by_part.begin(part);
-  uint64_t bytes = sizeof(Header) + sizeof(HistoryHeader) + cells.size() * sizeof(uint32_t) +
-                   evicted.size() * sizeof(EvictedCounts::Entry) +
+  uint64_t bytes = sizeof(Header) + sizeof(HistoryHeader) + sizeof(InsightHeader) +
+                   cells.size() * sizeof(uint32_t) + evicted.size() * sizeof(EvictedCounts::Entry) +
                    count * (sizeof(RowHeader) + options.type.Bytes());
   for (const auto& slot : rows.slots()) bytes += sizeof(SlotHeader) + count * slot.type.Bytes();
+  const PartStrings strings = StringsOf(rows, by_part.begin(part), count);
+  for (const auto& [row, text] : strings) bytes += sizeof(StringHeader) + text.size();
 
   char* const start = allocate(bytes + sizeof(Checksum));
   Writer writer{start};
@@ -125,9 +153,13 @@ void WritePart(const Table& table, int part, const cpu::Blocks<cpu::Position>& b
       static_cast<uint8_t>(options.key_kind), static_cast<uint32_t>(options.type.width),
       options.first_values.seed, history.step, static_cast<uint32_t>(rows.slots().size()),
       static_cast<uint32_t>(cells.size()), static_cast<uint32_t>(count)});
-  const uint64_t parts = options.parts.size();
-  const uint64_t unfaded = (history.unfaded + part - options.parts.begin) / parts;
-  writer.Put(HistoryHeader{history.stamps, unfaded, evicted.size()});
+  const auto share_of = [&](uint64_t total) {
+    return (total + part - options.parts.begin) / options.parts.size();
+  };
+  writer.Put(HistoryHeader{history.stamps, share_of(history.unfaded), evicted.size()});
+  InsightHeader insight{table.tally(), strings.size()};
+  for (const auto field : kTallied) insight.tally.*field = share_of(insight.tally.*field);
+  writer.Put(insight);
   for (const auto& slot : rows.slots()) {
     SlotHeader header{{}, static_cast<uint32_t>(slot.type.width), slot.initial};
     slot.name.copy(header.name.data(), header.name.size());
@@ -135,6 +167,10 @@ void WritePart(const Table& table, int part, const cpu::Blocks<cpu::Position>& b
   }
   for (const uint32_t cell : cells) writer.Put(cell);
   for (const auto& entry : evicted) writer.Put(entry);
+  for (const auto& [row, text] : strings) {
+    writer.Put(StringHeader{row, text.size()});
+    writer.Bytes(text.data(), text.size());
+  }
   for (const cpu::Position* item = by_part.begin(part); item < by_part.end(part); ++item) {
     const int64_t row = item->position;
     const Counters counters = rows.counters(row);
@@ -169,6 +205,7 @@ struct Part {
     header = reader.Get<Header>();
     CheckHeader(number, options);
     if (header.version > 1) history = reader.Get<HistoryHeader>();
+    insight = header.version > 2 ? reader.Get<InsightHeader>() : InsightHeader{{header.rows}};
     uint64_t row_bytes = sizeof(RowHeader) + options.type.Bytes();
     for (uint32_t i = 0; i < header.slots; ++i) {
       const auto slot = reader.Get<SlotHeader>();
@@ -185,6 +222,7 @@ struct Part {
         throw BadSnapshot("The count of key " + std::to_string(entry.key) + " is damaged.");
       }
     }
+    ReadStrings(reader);
     rows = reader;
     if (rows.rest.size() % row_bytes != 0 || rows.rest.size() / row_bytes != header.rows) {
       throw BadSnapshot("Its length does not match its number of rows.");
@@ -196,6 +234,14 @@ struct Part {
       }
       keys.push_back(row.key);
       reader.Bytes(row_bytes - sizeof row);
+    }
+  }
+
+  void ReadStrings(Reader& reader) {
+    for (uint64_t i = 0; i < insight.strings; ++i) {
+      const auto [row, bytes] = reader.Get<StringHeader>();
+      if (row >= header.rows) throw BadSnapshot("A string is damaged.");
+      strings.emplace_back(row, std::string_view(reader.Bytes(bytes), bytes));
     }
   }
 
@@ -216,7 +262,9 @@ struct Part {
 
   Header header{};
   HistoryHeader history;
+  InsightHeader insight;
   Evicted evicted;
+  PartStrings strings;
   std::vector<SlotType> slots;
   std::vector<int64_t> keys;
   Reader sketch;
@@ -227,6 +275,7 @@ struct Part {
 void AddHistory(Part& part, bool is_first, History& history) {
   history.step = std::max(history.step, part.header.step);
   history.unfaded += part.history.unfaded;
+  for (const auto field : kTallied) history.tally.*field += part.insight.tally.*field;
   for (const auto stamp : {&Stamps::applied, &Stamps::exported}) {
     const int64_t own = part.history.stamps.*stamp;
     history.stamps.*stamp = is_first || history.stamps.*stamp == own ? own : Stamps::kNone;
@@ -258,6 +307,8 @@ void AddRows(Part& part, Contents& contents) {
     }
   };
   rows.index().FindEach(part.header.rows, [&](int64_t i) { return part.keys[i]; }, add_row);
+  const int64_t first_row = rows.size() - part.header.rows;
+  for (const auto& [row, text] : part.strings) rows.strings().Set(first_row + row, text);
 }
 
 }  // namespace

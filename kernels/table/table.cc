@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <limits>
 #include <new>
 #include <numeric>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -19,9 +21,11 @@
 namespace tf_embeddingbag::dynamic {
 namespace {
 
-// Gradients that are never applied leave their counts pending. Past this many keys they are
-// dropped.
+// Gradients that are never applied leave their counts and strings pending. Past this many keys
+// they are dropped.
 constexpr int64_t kMaxPendingKeys = 1 << 22;
+// So many strings may outlast a step, since some may be for the step of another worker.
+constexpr int64_t kMaxStringsAfterStep = 1 << 16;
 // A list of changed keys may be this much longer than twice the table before it is given up.
 constexpr int64_t kSpareChanges = 1 << 16;
 constexpr int64_t kRowsAhead = 16;
@@ -67,6 +71,26 @@ uint32_t After(uint32_t step) { return step + (step < std::numeric_limits<uint32
 
 Table::Table(const Options& options) : options_(options), rows_(options.type) {}
 
+Tally Table::tally() const {
+  const Tally& own = history_.tally;
+  return {own.admitted, own.evicted, own.expired, __atomic_load_n(&own.unseen, __ATOMIC_RELAXED)};
+}
+
+int64_t Table::bytes() const {
+  return rows_.bytes() + history_.sketch.bytes() + history_.evicted.bytes() + pending_.bytes();
+}
+
+int64_t Table::OccurrencesOf(int64_t key) const {
+  const int64_t row = rows_.index().Find(key);
+  if (row != kAbsent) return rows_.counters(row).occurrences;
+  const int64_t earlier = AddCounts(history_.evicted.CountOf(key), history_.sketch.Estimate(key));
+  return AddCounts(earlier, pending_.Find(key));
+}
+
+void Table::CountUnseen(int64_t count) const {
+  if (count > 0) __atomic_fetch_add(&history_.tally.unseen, count, __ATOMIC_RELAXED);
+}
+
 void Table::WriteUnseen(int64_t key, void* row) const {
   if (!options_.unseen_is_zero) return options_.first_values.Write(key, options_.type, row);
   std::memset(row, 0, options_.type.Bytes());
@@ -93,6 +117,7 @@ void Table::Edit(Keys removed, Keys keys, const char* values, const cpu::Threads
         [&](int64_t i, int64_t row) { rows[i] = row == kAbsent ? Append(keys.data[i]) : row; });
   }
   rows_.ResetSlots(first_new_row, rows_.size());
+  TakePendingCounts(first_new_row);
 
   const int64_t bytes = options_.type.Bytes();
   for (int64_t i = 0; i < keys.size; ++i) {
@@ -126,28 +151,39 @@ void Table::Count(Keys keys, const int64_t* occurrences) {
   if (pending_.size() > kMaxPendingKeys) pending_ = KeyIndex();
   const auto count = [&](int64_t i, int64_t row) {
     const int64_t more = occurrences ? occurrences[i] : 1;
+    if (row != kAbsent) return AddOccurrences(row, more);
     history_.unfaded += AddCounts(0, more);
-    if (row != kAbsent) {
-      rows_.counters(row).occurrences = AddCounts(rows_.counters(row).occurrences, more);
-    } else {
-      const int64_t earlier = std::max<int64_t>(pending_.Find(keys.data[i]), 0);
-      pending_.Set(keys.data[i], AddCounts(earlier, more));
-    }
+    const int64_t earlier = std::max<int64_t>(pending_.Find(keys.data[i]), 0);
+    pending_.Set(keys.data[i], AddCounts(earlier, more));
   };
   rows_.index().FindEach(keys.size, [&](int64_t i) { return keys.data[i]; }, count);
 }
 
-cpu::Buffer<int64_t> Table::BeginStep(Keys keys, const std::vector<SlotType>& slots,
+void Table::KeepStrings(Keys keys, const std::function<std::string_view(int64_t)>& string_at,
+                        bool waits) {
+  Strings& strings = rows_.strings();
+  strings.ForgetWaiting(kMaxPendingKeys);
+  const auto keep = [&](int64_t i, int64_t row) {
+    if (row != kAbsent) return strings.Set(row, string_at(i));
+    if (waits) strings.Wait(keys.data[i], string_at(i));
+  };
+  rows_.index().FindEach(keys.size, [&](int64_t i) { return keys.data[i]; }, keep);
+}
+
+cpu::Buffer<int64_t> Table::BeginStep(Keys keys, const int64_t* occurrences,
+                                      const std::vector<SlotType>& slots,
                                       const cpu::Threads& threads) {
+  // Admission needs the counts first. Otherwise they cost nothing once the rows are found.
+  if (occurrences && options_.admit_after > 1) Count(keys, std::exchange(occurrences, nullptr));
   for (const SlotType& slot : slots) rows_.SlotFor(slot);
   cpu::Buffer<int64_t> rows = rows_.FindAll(keys.data, keys.size, threads);
   const int64_t first_new_row = rows_.size();
   const std::vector<int64_t> absent = AbsentKeys(keys, rows.data());
   rows_.Reserve(absent.data(), static_cast<int64_t>(absent.size()));
-  if (options_.CountsOccurrences()) {
-    AdmitCounted(absent);
-  } else {
+  if (occurrences) {
     AppendAbsent(absent);
+  } else {
+    AdmitCounted(absent);
   }
 
   const auto initialize = [&](int64_t begin, int64_t end) {
@@ -163,7 +199,9 @@ cpu::Buffer<int64_t> Table::BeginStep(Keys keys, const std::vector<SlotType>& sl
   }
   if (!absent.empty()) FindNewRows(rows_, keys, rows.data());
   history_.step = After(history_.step);
-  Touch(rows.data(), keys.size, first_new_row);
+  Touch(rows.data(), keys.size, first_new_row, occurrences);
+  rows_.strings().Attach(rows_.keys(), first_new_row, rows_.size());
+  rows_.strings().ForgetWaiting(kMaxStringsAfterStep);
   return rows;
 }
 
@@ -237,6 +275,15 @@ void Table::AdmitCounted(const std::vector<int64_t>& keys) {
   }
 }
 
+void Table::TakePendingCounts(int64_t first_new_row) {
+  if (pending_.size() == 0) return;
+  for (int64_t row = first_new_row; row < rows_.size(); ++row) {
+    Counters& counters = rows_.counters(row);
+    counters.occurrences = AddCounts(counters.occurrences, pending_.Find(rows_.keys()[row]));
+    pending_.Erase(rows_.keys()[row]);
+  }
+}
+
 void Table::AppendAbsent(const std::vector<int64_t>& keys) {
   rows_.index().FindEach(
       static_cast<int64_t>(keys.size()), [&](int64_t i) { return keys[i]; },
@@ -245,10 +292,17 @@ void Table::AppendAbsent(const std::vector<int64_t>& keys) {
       });
 }
 
-void Table::Touch(const int64_t* rows, int64_t count, int64_t first_new_row) {
+void Table::AddOccurrences(int64_t row, int64_t more) {
+  history_.unfaded += AddCounts(0, more);
+  rows_.counters(row).occurrences = AddCounts(rows_.counters(row).occurrences, more);
+}
+
+void Table::Touch(const int64_t* rows, int64_t count, int64_t first_new_row,
+                  const int64_t* occurrences) {
   for (int64_t i = 0; i < count; ++i) {
     if (i + kRowsAhead < count) cpu::PrefetchForWriting(&rows_.counters(rows[i + kRowsAhead]));
     rows_.counters(rows[i]).last_step = history_.step;
+    if (occurrences) AddOccurrences(rows[i], occurrences[i]);
     NoteChange(rows[i]);
   }
   for (int64_t row = first_new_row; row < rows_.size(); ++row) {
@@ -259,6 +313,7 @@ void Table::Touch(const int64_t* rows, int64_t count, int64_t first_new_row) {
 
 int64_t Table::Append(int64_t key, int64_t occurrences) {
   const int64_t row = rows_.Append(key);
+  ++history_.tally.admitted;
   rows_.counters(row).occurrences = AddCounts(history_.evicted.Recall(key), occurrences);
   return row;
 }
@@ -272,6 +327,7 @@ void Table::KeepLimits() {
     const int64_t oldest = by_recency_.Lowest(rows_);
     if (history_.step - rows_.counters(oldest).last_step < options_.expire_after) break;
     RemoveRow(oldest);
+    ++history_.tally.expired;
   }
   Ranking& ranking = options_.evict == Score::kRecency ? by_recency_ : by_frequency_;
   while (options_.max_size > 0 && rows_.size() > options_.max_size) {
@@ -285,6 +341,7 @@ void Table::EvictRow(int64_t row) {
     history_.evicted.Remember({rows_.keys()[row], rows_.counters(row).occurrences});
   }
   RemoveRow(row);
+  ++history_.tally.evicted;
 }
 
 void Table::BoundEvictedCounts() {

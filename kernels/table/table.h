@@ -4,7 +4,9 @@
 #define KERNELS_TABLE_TABLE_H_
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <string_view>
 #include <vector>
 
 #include "kernels/cpu/runtime/memory.h"
@@ -23,8 +25,6 @@ namespace tf_embeddingbag::dynamic {
 enum class KeyKind : uint8_t { kInt64 = 0, kInt32 = 1, kFingerprint = 2 };
 
 struct Options {
-  bool CountsOccurrences() const { return evict == Score::kFrequency || admit_after > 1; }
-
   RowType type;
   KeyKind key_kind = KeyKind::kInt64;
   PartRange parts;
@@ -45,6 +45,15 @@ struct Stamps {
   int64_t exported = kNone;
 };
 
+// The keys that have come and gone, and those that lookups did not find. This layout is stored in
+// files.
+struct Tally {
+  uint64_t admitted = 0;
+  uint64_t evicted = 0;
+  uint64_t expired = 0;
+  mutable uint64_t unseen = 0;  // Readers add to it together, so it is read with Table::tally.
+};
+
 // What a table knows of its past, apart from its rows.
 struct History {
   Sketch sketch;
@@ -52,6 +61,7 @@ struct History {
   uint32_t step = 0;
   uint64_t unfaded = 0;  // The occurrences since counts were last halved.
   Stamps stamps;
+  Tally tally;
 };
 
 // All that is saved.
@@ -85,7 +95,13 @@ class Table {
   const Rows& rows() const { return rows_; }
   const History& history() const { return history_; }
 
+  Tally tally() const;
+  int64_t bytes() const;
+  // How often training has met the key, as far as the table remembers.
+  int64_t OccurrencesOf(int64_t key) const;
+
   void WriteUnseen(int64_t key, void* row) const;
+  void CountUnseen(int64_t count) const;
 
   // Removes some keys, and then sets the rows of others. Of equal keys the last counts, and a row
   // that exists keeps its slots.
@@ -99,10 +115,15 @@ class Table {
   // For the backward pass. Null `occurrences` are all ones.
   void Count(Keys keys, const int64_t* occurrences);
 
+  // With `waits`, a key without a row gets its string if a coming step admits it.
+  void KeepStrings(Keys keys, const std::function<std::string_view(int64_t)>& string_at,
+                   bool waits);
+
   // A step of training is BeginStep, an update of the rows that it returns, and EndStep. A key that
-  // is not admitted gets the spare row, rows().size().
-  cpu::Buffer<int64_t> BeginStep(Keys keys, const std::vector<SlotType>& slots,
-                                 const cpu::Threads& threads);
+  // is not admitted gets the spare row, rows().size(). Unless they are null, `occurrences` are
+  // counted too, and the keys are distinct.
+  cpu::Buffer<int64_t> BeginStep(Keys keys, const int64_t* occurrences,
+                                 const std::vector<SlotType>& slots, const cpu::Threads& threads);
   void* SlotData(const SlotType& slot) { return rows_.SlotFor(slot).At(0); }
   void EndStep();
 
@@ -112,8 +133,11 @@ class Table {
 
  private:
   void AdmitCounted(const std::vector<int64_t>& keys);
+  void TakePendingCounts(int64_t first_new_row);
   void AppendAbsent(const std::vector<int64_t>& keys);
-  void Touch(const int64_t* rows, int64_t count, int64_t first_new_row);
+  void AddOccurrences(int64_t row, int64_t more);
+  void Touch(const int64_t* rows, int64_t count, int64_t first_new_row,
+             const int64_t* occurrences = nullptr);
   int64_t Append(int64_t key, int64_t occurrences = 0);
   int64_t Capacity() const;
   void KeepLimits();

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <string>
 #include <tuple>
 #include <variant>
@@ -39,13 +40,17 @@ std::vector<SlotType> SlotsOf(const Rule& /*rule*/, int64_t width, const double*
 // `apply` is a function of cpu::SparseUpdate.
 template <typename T, typename Apply>
 void RunStep(Table& table, Update<T> update, const double* initial_slots, Keys keys,
-             Matrix<const Accumulator<T>> gradient, Apply apply, const cpu::Threads& threads) {
-  if (std::visit([](const auto& rule) { return IsIdle(rule); }, update.rule)) return;
+             const int64_t* occurrences, Matrix<const Accumulator<T>> gradient, Apply apply,
+             const cpu::Threads& threads) {
+  if (std::visit([](const auto& rule) { return IsIdle(rule); }, update.rule)) {
+    if (occurrences) table.Count(keys, occurrences);
+    return;
+  }
   const int64_t width = table.options().type.width;
   const std::vector<SlotType> slots = std::visit(
       [&](const auto& rule) { return SlotsOf(rule, width, initial_slots); }, update.rule);
 
-  const cpu::Buffer<int64_t> rows = table.BeginStep(keys, slots, threads);
+  const cpu::Buffer<int64_t> rows = table.BeginStep(keys, occurrences, slots, threads);
   // With the spare row.
   update.table = {table.rows().values().pages.As<T>(), table.rows().size() + 1, width};
   update.keys = table.rows().keys();
@@ -58,13 +63,14 @@ void RunStep(Table& table, Update<T> update, const double* initial_slots, Keys k
 
 template <typename V>
 void TrainFromOne(Table& table, const Update<V>& update, const double* initial_slots,
-                  const Use<V>& use, const cpu::Threads& threads) {
+                  const Use<V>& use, bool counts, const cpu::Threads& threads) {
   const Keys all{static_cast<const int64_t*>(use.bags.ids.Address(0)), use.bags.splits.positions()};
   const UniqueKeys unique(all, KeyFilter(use.pooling), threads);
   const int64_t count = unique.CountIn(PartRange());
   const cpu::Buffer<int64_t> keys(count);
   const cpu::Buffer<int32_t> numbers(all.size);
-  unique.Write(keys.data(), cpu::Buffer<int64_t>(count).data(), numbers.data(), threads);
+  const cpu::Buffer<int64_t> occurrences(count);
+  unique.Write(keys.data(), occurrences.data(), numbers.data(), threads);
 
   // The dense gradient of a lookup in the distinct rows, which it does not read.
   const int64_t width = use.upstream.width;
@@ -79,8 +85,8 @@ void TrainFromOne(Table& table, const Update<V>& update, const double* initial_s
   // The keys that are not admitted share the spare row.
   const auto apply = table.options().admit_after > 1 ? cpu::SparseUpdate<V>::Run
                                                      : cpu::SparseUpdate<V>::RunDistinct;
-  RunStep(table, update, initial_slots, {keys.data(), count}, {sums.data(), count, width}, apply,
-          threads);
+  RunStep(table, update, initial_slots, {keys.data(), count}, counts ? occurrences.data() : nullptr,
+          {sums.data(), count, width}, apply, threads);
 }
 
 }  // namespace
@@ -88,21 +94,66 @@ void TrainFromOne(Table& table, const Update<V>& update, const double* initial_s
 template <typename T>
 void Training<T>::Step(Table& table, Update<T> update, const double* initial_slots, Keys keys,
                        Matrix<const Accumulator<T>> gradient, const cpu::Threads& threads) {
-  RunStep(table, update, initial_slots, keys, gradient, cpu::SparseUpdate<T>::Run, threads);
+  RunStep(table, update, initial_slots, keys, nullptr, gradient, cpu::SparseUpdate<T>::Run,
+          threads);
 }
 
 template <typename V>
 void TrainFromBags(Table& table, const Update<V>& update, const double* initial_slots,
-                   const std::vector<Use<V>>& uses, const cpu::Threads& threads) {
-  if (uses.size() == 1) return TrainFromOne(table, update, initial_slots, uses[0], threads);
+                   const std::vector<Use<V>>& uses, bool counts, const cpu::Threads& threads) {
+  if (uses.size() == 1) return TrainFromOne(table, update, initial_slots, uses[0], counts, threads);
   const cpu::JoinedBags<V> joined(uses, [](const Pooling& own) { return KeyFilter(own); }, threads);
-  TrainFromOne(table, update, initial_slots, joined.use(), threads);
+  TrainFromOne(table, update, initial_slots, joined.use(), counts, threads);
+}
+
+void ReadState(const Table& table, const State<char>& state, const cpu::Threads& threads) {
+  const Keys keys = state.keys;
+  const RowType type = table.options().type;
+  const RowType slot_type = type.Slot(type.width);
+  const cpu::Buffer<int64_t> rows = table.rows().FindAll(keys.data, keys.size, threads);
+  threads.RunRanges(keys.size, kKeysPerTask, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      char* to = state.values + i * type.Bytes();
+      if (rows[i] == kAbsent) {
+        table.options().first_values.Write(keys.data[i], type, to);
+      } else {
+        std::memcpy(to, table.rows().values().At(rows[i]), type.Bytes());
+      }
+    }
+    for (size_t s = 0; s < state.types.size(); ++s) {
+      const Rows::Slot* slot = table.rows().FindSlot(state.types[s]);
+      for (int64_t i = begin; i < end; ++i) {
+        char* to = state.slots + (s * keys.size + i) * slot_type.Bytes();
+        if (slot == nullptr || rows[i] == kAbsent) {
+          slot_type.Fill(state.types[s].initial, 1, to);
+        } else {
+          std::memcpy(to, slot->At(rows[i]), slot_type.Bytes());
+        }
+      }
+    }
+  });
+}
+
+void WriteState(Table& table, const State<const char>& state, const cpu::Threads& threads) {
+  const cpu::Buffer<int64_t> rows = table.BeginStep(state.keys, nullptr, state.types, threads);
+  // A column for each task, so that equal keys do not race.
+  threads.Run(1 + state.types.size(), [&](int64_t task) {
+    const Rows::Column& column =
+        task == 0 ? table.rows().values() : *table.rows().FindSlot(state.types[task - 1]);
+    const int64_t bytes = column.type.Bytes();
+    const char* from =
+        task == 0 ? state.values : state.slots + (task - 1) * state.keys.size * bytes;
+    for (int64_t i = 0; i < state.keys.size; ++i) {
+      std::memcpy(column.At(rows[i]), from + i * bytes, bytes);
+    }
+  });
+  table.EndStep();
 }
 
 template void TrainFromBags(Table&, const Update<float>&, const double*,
-                            const std::vector<Use<float>>&, const cpu::Threads&);
+                            const std::vector<Use<float>>&, bool, const cpu::Threads&);
 template void TrainFromBags(Table&, const Update<double>&, const double*,
-                            const std::vector<Use<double>>&, const cpu::Threads&);
+                            const std::vector<Use<double>>&, bool, const cpu::Threads&);
 
 using cpu::BFloat16;
 using cpu::Float16;

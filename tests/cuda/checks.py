@@ -259,6 +259,10 @@ RULES = {
     "rowwise": ("rowwise_adagrad", [1e-7], 1),
     "adam": ("adam", [0.9, 0.999, 1e-7], 2),
     "amsgrad": ("amsgrad", [0.9, 0.5, 1e-7], 3),
+    "rmsprop": ("rmsprop", [0.9, 0, 1e-7], 1),
+    "rmsprop_momentum": ("rmsprop_momentum", [0.9, 0.5, 1e-7], 2),
+    "rmsprop_centered": ("rmsprop_centered", [0.9, 0, 1e-7], 2),
+    "rmsprop_both": ("rmsprop_centered_momentum", [0.9, 0.5, 1e-7], 3),
     "ftrl": ("ftrl", [-0.5, *FTRL], 2),
     "ftrl_power": ("ftrl_any_power", [-0.3, *FTRL], 2),
 }

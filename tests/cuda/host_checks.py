@@ -136,6 +136,7 @@ def test_the_build_loads_without_a_driver_and_has_a_gpu_kernel_for_each_op():
     # The package calls these for the CPU alone, in the place of ops that a GPU has.
     on_host |= {"EagerEmbeddingBag", "ResourceSharedBagUpdate", "ResourceSparseUpdates"}
     on_host |= {"LogSumExpOfScores", "LogSumExpOfScoresGrad", "TopRows", "ResourceTopRows"}
+    on_host |= {"ResourcePenalizedBagUpdate", "ResourceRowNorms", "ResourceRowNormsGrad"}
     kernels = {
         name: on_gpu
         for name, on_gpu in found["kernels"].items()

@@ -94,7 +94,7 @@ class RowOrderPass {
 
   void FinishRows(int64_t first_group, Matrix<Sum> sums) const {
     if (const auto& consume = outputs_.wanted.consume) {
-      return consume(&by_id_.keys[first_group], {sums.data, sums.rows, sums.width});
+      return consume(&by_id_.keys[first_group], sums);
     }
     for (int64_t i = 0; i < sums.rows; ++i) FinishRow(first_group + i, sums.Row(i));
   }

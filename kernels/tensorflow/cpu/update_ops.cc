@@ -11,8 +11,10 @@
 #include "kernels/cpu/runtime/balance.h"
 #include "kernels/cpu/update/bag_update.h"
 #include "kernels/cpu/update/merge.h"
+#include "kernels/cpu/update/penalty.h"
 #include "kernels/cpu/update/sparse_update.h"
 #include "kernels/tensorflow/cpu/cpu_op.h"
+#include "kernels/tensorflow/cpu/penalty_reader.h"
 #include "kernels/tensorflow/readers/lookup_inputs.h"
 #include "kernels/tensorflow/readers/tables.h"
 #include "kernels/tensorflow/readers/update_reader.h"
@@ -69,7 +71,10 @@ class SparseUpdateOp final : public CpuOp {
 class BagUpdateOp final : public CpuOp {
  public:
   explicit BagUpdateOp(tf::OpKernelConstruction* context)
-      : CpuOp(context), updates_(context), uses_(context) {}
+      : CpuOp(context),
+        updates_(context),
+        uses_(context),
+        is_penalized_(type_string() == "ResourcePenalizedBagUpdate") {}
 
  private:
   absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& threads) const override {
@@ -83,6 +88,7 @@ class BagUpdateOp final : public CpuOp {
     TF_RETURN_IF_ERROR(updates_.Open(context, variables, /*notes_rows=*/true));
     std::vector<Update<V>> updates;
     std::vector<UsesOfTable<V>> uses(updates_.tables());
+    std::vector<cpu::Penalty<V>> penalties(updates_.tables());
     std::vector<double> costs;
     const auto read = [&](int table) -> absl::Status {
       TF_ASSIGN_OR_RETURN(
@@ -90,6 +96,9 @@ class BagUpdateOp final : public CpuOp {
       TF_ASSIGN_OR_RETURN(const auto update, updates_.ReadUpdate<V>(context, variables, table));
       updates.push_back(update);
       costs.push_back(uses[table].cost);
+      if (is_penalized_) {
+        TF_ASSIGN_OR_RETURN(penalties[table], PenaltyOf<V>(context, variables, table));
+      }
       return uses[table].CheckSplits();
     };
     for (int table = 0; table < updates_.tables(); ++table) {
@@ -99,13 +108,26 @@ class BagUpdateOp final : public CpuOp {
       for (const Use<V>& use : uses[table].uses) {
         variables.NoteRows(table, use.bags.ids, use.bags.splits.positions());
       }
-      const bool valid = cpu::UpdateFromBags(updates[table], uses[table].uses, share);
+      variables.NoteRows(table, Ids(penalties[table].ids), penalties[table].count);
+      const bool valid =
+          cpu::UpdateFromBags(updates[table], uses[table].uses, share, penalties[table]);
       return valid ? absl::OkStatus() : Blame(updates_, table, uses[table].CheckIds());
     });
   }
 
+  template <typename V>
+  absl::StatusOr<cpu::Penalty<V>> PenaltyOf(tf::OpKernelContext* context, const Tables& variables,
+                                            int table) const {
+    tf::OpInputList rows;
+    tf::OpInputList slopes;
+    TF_RETURN_IF_ERROR(context->input_list("penalized_rows", &rows));
+    TF_RETURN_IF_ERROR(context->input_list("slopes", &slopes));
+    return ReadPenalty<V>(variables[table], rows[table], slopes[table]);
+  }
+
   UpdateReader updates_;
   UseReader uses_;
+  bool is_penalized_;
 };
 
 class MergeSlicesOp final : public CpuOp {
@@ -151,6 +173,7 @@ REGISTER_KERNEL_BUILDER(Name("ResourceSparseUpdate").Device(tf::DEVICE_CPU), Spa
 REGISTER_KERNEL_BUILDER(Name("ResourceEmbeddingBagUpdate").Device(tf::DEVICE_CPU), BagUpdateOp);
 REGISTER_KERNEL_BUILDER(Name("ResourceSparseUpdates").Device(tf::DEVICE_CPU), SparseUpdateOp);
 REGISTER_KERNEL_BUILDER(Name("ResourceSharedBagUpdate").Device(tf::DEVICE_CPU), BagUpdateOp);
+REGISTER_KERNEL_BUILDER(Name("ResourcePenalizedBagUpdate").Device(tf::DEVICE_CPU), BagUpdateOp);
 REGISTER_KERNEL_BUILDER(Name("MergeSlices").Device(tf::DEVICE_CPU), MergeSlicesOp);
 
 }  // namespace

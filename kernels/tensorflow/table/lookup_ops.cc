@@ -1,5 +1,6 @@
 // The ops of a dynamic table that run in a model: lookups, counts and updates.
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -28,9 +29,17 @@ using dynamic::Table;
 // For RunJobs. A key costs a line of the index, and a row of a usual width.
 double CostOf(int64_t keys) { return static_cast<double>(keys) * 4 * cpu::kCacheLineBytes; }
 
-class DynamicBagOp final : public CpuOp {
+// Null if they are all ones.
+absl::StatusOr<const int64_t*> ReadOccurrences(const tf::Tensor& occurrences, dynamic::Keys keys) {
+  if (occurrences.NumElements() == 0) return nullptr;
+  if (occurrences.NumElements() == keys.size) return DataOf<const int64_t>(occurrences);
+  return Invalid("occurrences must be empty, or have an element for each key.");
+}
+
+class DynamicBagOp final : public FlaggedOp {
  public:
-  explicit DynamicBagOp(tf::OpKernelConstruction* context) : CpuOp(context), reader_(context) {}
+  explicit DynamicBagOp(tf::OpKernelConstruction* context)
+      : FlaggedOp(context, "counts_unseen"), reader_(context) {}
 
  private:
   using Op = at::DynamicEmbeddingBag;
@@ -56,8 +65,9 @@ class DynamicBagOp final : public CpuOp {
     return VisitElementType(output_type(Op::kOutput), [&](auto element) -> absl::Status {
       using T = decltype(element);
       TF_ASSIGN_OR_RETURN(const auto pooled, AllocatePooled<T>(call, inputs));
-      dynamic::Pool<T>::Run(table, inputs.As<T>().bags, inputs.pooling, pooled.output,
-                            pooled.argmax, threads);
+      const int64_t unseen = dynamic::Pool<T>::Run(table, inputs.As<T>().bags, inputs.pooling,
+                                                   pooled.output, pooled.argmax, threads);
+      if (flag()) table.CountUnseen(unseen);
       return absl::OkStatus();
     });
   }
@@ -65,9 +75,10 @@ class DynamicBagOp final : public CpuOp {
   LookupReader reader_;
 };
 
-class DynamicLookupOp final : public CpuOp {
+class DynamicLookupOp final : public FlaggedOp {
  public:
-  using CpuOp::CpuOp;
+  explicit DynamicLookupOp(tf::OpKernelConstruction* context)
+      : FlaggedOp(context, "counts_unseen") {}
 
  private:
   using Op = at::DynamicTableLookup;
@@ -82,8 +93,20 @@ class DynamicLookupOp final : public CpuOp {
       TF_ASSIGN_OR_RETURN(auto* values, AllocateOutput(context, Op::kValues, shape));
       TF_ASSIGN_OR_RETURN(auto* exists, AllocateOutput(context, Op::kExists, key_tensor.shape()));
       dynamic::Gather(table, keys, DataOf<char>(*values), DataOf<bool>(*exists), threads);
-      return absl::OkStatus();
+      return flag() ? CountUnseen(context, table, keys, DataOf<bool>(*exists)) : absl::OkStatus();
     });
+  }
+
+  static absl::Status CountUnseen(tf::OpKernelContext* context, const Table& table,
+                                  dynamic::Keys keys, const bool* exists) {
+    TF_ASSIGN_OR_RETURN(const int64_t* occurrences,
+                        ReadOccurrences(context->input(Op::kOccurrences), keys));
+    int64_t unseen = 0;
+    for (int64_t i = 0; i < keys.size; ++i) {
+      if (!exists[i]) unseen += occurrences ? std::clamp<int64_t>(occurrences[i], 0, kMaxCount) : 1;
+    }
+    table.CountUnseen(unseen);
+    return absl::OkStatus();
   }
 };
 
@@ -130,12 +153,11 @@ class CountOp final : public CpuOp {
 
   absl::Status Run(tf::OpKernelContext* context, const cpu::Threads& /*threads*/) const override {
     TF_ASSIGN_OR_RETURN(const auto keys, ReadKeys(context->input(Op::kKeys)));
-    const tf::Tensor& occurrences = context->input(Op::kOccurrences);
-    if (occurrences.NumElements() != 0 && occurrences.NumElements() != keys.size) {
-      return Invalid("occurrences must be empty, or have an element for each key.");
-    }
+    TF_ASSIGN_OR_RETURN(const int64_t* occurrences,
+                        ReadOccurrences(context->input(Op::kOccurrences), keys));
+    if (keys.size == 0) return absl::OkStatus();  // As before a fused update, which counts.
     return WriteTable(context, tf::DT_INVALID, [&](Table& table) {
-      table.Count(keys, DataOf<const int64_t>(occurrences));
+      table.Count(keys, occurrences);
       return absl::OkStatus();
     });
   }
@@ -175,10 +197,10 @@ class DynamicUpdateOp final : public CpuOp {
   StepReader step_;
 };
 
-class DynamicBagUpdateOp final : public CpuOp {
+class DynamicBagUpdateOp final : public FlaggedOp {
  public:
   explicit DynamicBagUpdateOp(tf::OpKernelConstruction* context)
-      : CpuOp(context), step_(context), uses_(context) {
+      : FlaggedOp(context, "counts_occurrences"), step_(context), uses_(context) {
     OP_REQUIRES_OK(context, context->GetAttr("num_tables", &tables_));
   }
 
@@ -206,7 +228,7 @@ class DynamicBagUpdateOp final : public CpuOp {
       TF_ASSIGN_OR_RETURN(const auto resource, DynamicResource::Find(context, i, step_.dtype()));
       const tf::mutex_lock lock(resource->mutex);
       dynamic::TrainFromBags(resource->table, update, DataOf<const double>(initial), uses[i].uses,
-                             share);
+                             flag(), share);
       return absl::OkStatus();
     });
   }

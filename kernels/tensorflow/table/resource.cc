@@ -1,8 +1,10 @@
 #include "kernels/tensorflow/table/resource.h"
 
 #include <cstdint>
+#include <cstdlib>
 #include <map>
 #include <mutex>
+#include <new>
 #include <string>
 
 #include "absl/status/status.h"
@@ -16,6 +18,7 @@
 #include "ops/positions.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/framework/resource_mgr.h"
+#include "tensorflow/core/platform/ctstring.h"
 #include "tensorflow/core/platform/statusor.h"
 
 namespace tf_embeddingbag {
@@ -211,6 +214,20 @@ absl::Status CheckAnchor(const tf::Tensor& anchor, const dynamic::Table& table) 
   if (anchor.dims() == 2 && anchor.dim_size(1) == dim) return absl::OkStatus();
   return Invalid("anchor must have shape [any, ", dim, "], not ", anchor.shape().DebugString(),
                  ".");
+}
+
+// Its own resize() crashes when memory has run out, so this fills in the struct of the C interface,
+// which is all that a tstring is.
+char* AllocateString(size_t size, tf::tstring& string) {
+  static_assert(sizeof string == sizeof(TF_TString));
+  auto* bytes = static_cast<char*>(std::malloc(size + 1));
+  if (bytes == nullptr) throw std::bad_alloc();
+  bytes[size] = '\0';
+  auto& large = reinterpret_cast<TF_TString&>(string).u.large;
+  large.size = TF_TString_ToInternalSizeT(size, TF_TSTR_LARGE);
+  large.cap = size;
+  large.ptr = bytes;
+  return bytes;
 }
 
 }  // namespace tf_embeddingbag

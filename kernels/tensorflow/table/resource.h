@@ -3,6 +3,7 @@
 #ifndef KERNELS_TENSORFLOW_TABLE_RESOURCE_H_
 #define KERNELS_TENSORFLOW_TABLE_RESOURCE_H_
 
+#include <cstddef>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -72,6 +73,9 @@ absl::StatusOr<dynamic::Keys> ReadKeys(const tf::Tensor& keys);
 absl::StatusOr<tf::TensorShape> RowsShape(const tf::Tensor& keys, const dynamic::Table& table);
 
 absl::Status CheckAnchor(const tf::Tensor& anchor, const dynamic::Table& table);
+
+// Gives an empty string its bytes, or throws std::bad_alloc.
+char* AllocateString(size_t size, tf::tstring& string);
 
 }  // namespace tf_embeddingbag
 

@@ -1,9 +1,7 @@
 // The ops that save and restore a dynamic table.
 
 #include <cstdint>
-#include <cstdlib>
 #include <mutex>
-#include <new>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -19,7 +17,6 @@
 #include "ops/positions.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/lib/hash/crc32c.h"
-#include "tensorflow/core/platform/ctstring.h"
 #include "tensorflow/core/platform/statusor.h"
 
 namespace tf_embeddingbag {
@@ -33,20 +30,6 @@ absl::Status CheckPartCount(int count, const Table& table) {
   const int expected = table.options().parts.size();
   if (count == expected) return absl::OkStatus();
   return Invalid("The shard has ", expected, " parts, not ", count, ".");
-}
-
-// Gives an empty string its bytes, or throws. Its own resize() crashes when memory has run out, so
-// this fills in the struct of the C interface, which is all that a tstring is.
-char* AllocateString(size_t size, tf::tstring& string) {
-  static_assert(sizeof string == sizeof(TF_TString));
-  auto* bytes = static_cast<char*>(std::malloc(size + 1));
-  if (bytes == nullptr) throw std::bad_alloc();
-  bytes[size] = '\0';
-  auto& large = reinterpret_cast<TF_TString&>(string).u.large;
-  large.size = TF_TString_ToInternalSizeT(size, TF_TSTR_LARGE);
-  large.cap = size;
-  large.ptr = bytes;
-  return bytes;
 }
 
 class SaveOp final : public CpuOp {

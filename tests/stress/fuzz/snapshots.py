@@ -12,6 +12,8 @@ MASK = 2**64 - 1
 _ELEMENTS = ["float32", "float64", "float16", "bfloat16"]
 _HEADER = struct.Struct("<4sIHBBIqIIII")
 _HISTORY = struct.Struct("<qqQQ")
+_INSIGHT = struct.Struct("<5Q")
+_STRING = struct.Struct("<QQ")
 _EVICTED = struct.Struct("<qI")
 _SLOT = struct.Struct("<28sId")
 _ROW = struct.Struct("<qII")
@@ -45,7 +47,7 @@ def seal(body):
 
 
 def encode(number, seed, keys, values, version):
-    """With one slot, one cell of the sketch, and from version 2 one count of an evicted key."""
+    """With one slot, one cell of the sketch, from version 2 an evicted key, and from 3 a string."""
     rows = [
         _ROW.pack(key, 1, 0) + row.tobytes() + bytes(max(4, values.itemsize))
         for key, row in zip(keys.tolist(), values, strict=True)
@@ -57,6 +59,9 @@ def encode(number, seed, keys, values, version):
     if version > 1:
         evicted = next(key for key in itertools.count(2) if part_of(key) == number)
         middle = [_HISTORY.pack(7, 8, 9, 1), *middle, _EVICTED.pack(evicted, 3)]
+    if version > 2:
+        middle.insert(1, _INSIGHT.pack(4, 3, 2, 1, len(rows[:1])))
+        middle += [_STRING.pack(len(rows) - 1, 4) + b"word" for _ in rows[:1]]
     return seal(b"".join([header, *middle, *rows]))
 
 
@@ -66,13 +71,19 @@ def decode(data, number, dtype, dim):
     assert seal(body) == data
     *kind, seed, step, slots, cells, count = _HEADER.unpack_from(body)
     version = kind.pop(1)
-    assert version in (1, 2)
+    assert version in (1, 2, 3)
     assert kind == [b"EBDT", number, _ELEMENTS.index(dtype.name), 0, dim]
     evicted = _HISTORY.unpack_from(body, _HEADER.size)[-1] if version > 1 else 0
     start = _HEADER.size + _HISTORY.size * (version > 1)
+    strings = _INSIGHT.unpack_from(body, start)[-1] if version > 2 else 0
+    start += _INSIGHT.size * (version > 2)
     widths = [_SLOT.unpack_from(body, start + _SLOT.size * i)[1] for i in range(slots)]
     assert set(widths) <= {1, dim}
     start += _SLOT.size * slots + 4 * cells + _EVICTED.size * evicted
+    for _ in range(strings):
+        row, length = _STRING.unpack_from(body, start)
+        assert row < count
+        start += _STRING.size + length
     stride = _ROW.size + dim * dtype.itemsize + sum(widths) * max(4, dtype.itemsize)
     assert len(body) == start + count * stride
     rows = {}

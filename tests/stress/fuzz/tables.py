@@ -127,6 +127,39 @@ def _size(found, table):
     equal(found, len(table.keys))
 
 
+@judges("DynamicTableStats", lambda rng: {"table": Table.make(rng)})
+def _stats(found, table):
+    equal(np.delete(found, 1), [len(table.keys), len(table.keys), 0, 0, 0])
+    assert found[1] > table.values.nbytes
+
+
+def _generate_keys(rng):
+    return {"table": Table.make(rng), "keys": _keys(rng)}
+
+
+@judges("DynamicTableOccurrences", _generate_keys)
+def _occurrences(found, table, keys):
+    assert found.shape == keys.shape
+    assert not (keys.size and np.any(found))
+
+
+@judges("DynamicTableStrings", _generate_keys)
+def _strings(found, table, keys):
+    assert np.shape(found) == keys.shape
+    assert not keys.size or np.ravel(found).tolist() == [b"%d" % key for key in keys.flat]
+
+
+def _generate_keep_strings(rng):
+    given = _generate_keys(rng)
+    strings = [rng.bytes(size(rng, 40)) for _ in range(given["keys"].size)]
+    return given | {"strings": strings, "waits": flip(rng)}
+
+
+@judges("DynamicTableKeepStrings", _generate_keep_strings)
+def _keep_strings(_, table, keys, strings, waits):
+    assert (len(strings), table.is_unchanged()) == (keys.size, True)
+
+
 @judges("DynamicTableSeed", lambda rng: {"table": Table.make(rng)})
 def _seed(found, table):
     equal(found, table.SEED)
@@ -221,7 +254,7 @@ def _generate_restore(rng):
     table, count = _generate_save(rng).values()
     keys = rng.permutation(keys_of(table.shards))[: size(rng)]
     values = numbers(rng, [len(keys), table.dim], table.values.dtype)
-    version = pick(rng, [1, 2])
+    version = pick(rng, [1, 2, 3])
     parts = [snapshots.encode(number, 5, keys, values, version) for number in range(count)]
     return {"table": table, "parts": parts, "check_only": not rng.integers(5)}
 

@@ -30,6 +30,10 @@ _RULES = {
     "rowwise_adagrad": (1, 1),
     "adam": (2, 3),
     "amsgrad": (3, 3),
+    "rmsprop": (1, 3),
+    "rmsprop_momentum": (2, 3),
+    "rmsprop_centered": (2, 3),
+    "rmsprop_centered_momentum": (3, 3),
     "ftrl": (2, 5),
     "ftrl_any_power": (2, 5),
 }
@@ -80,6 +84,16 @@ def _step(w, s, g, rule, learning_rate, earlier_steps, weight_decay, settings):
         s[-1] = np.maximum(s[-1], s[1])
         bias = 1 - settings[:2] ** (earlier_steps + 1.0)
         return w - s[0] * (rate * np.sqrt(bias[1]) / bias[0]) / (np.sqrt(s[-1]) + settings[2])
+    if rule.startswith("rmsprop"):
+        rho, momentum, epsilon = settings
+        variance = s[0] = rho * s[0] + (1 - rho) * g**2
+        if "centered" in rule:
+            s[-1] = rho * s[-1] + (1 - rho) * g
+            variance = np.maximum(variance - s[-1] ** 2, 0)
+        change = rate * g / np.sqrt(variance + epsilon)
+        if "momentum" in rule:
+            change = s[1] = momentum * s[1] + change
+        return w - change
     if _is_idle(rule, rate):
         return w
     power, l1, l2, shrinkage, beta = settings
@@ -177,25 +191,83 @@ def _uses_of_each(tables, uses, arguments):
     return [[lookups.pop(0) for _ in range(count)] for count in uses], step
 
 
-def _generate_fused(most_uses, rng):
+def _generate_fused(most_uses, rng, make_table=bags.make_table):
     dtype, counts = pick(rng, FLOATS[:2]), rng.integers(1, most_uses + 1, pick(rng, [1, 1, 2, 3]))
-    tables = [bags.make_table(rng, dtype) for _ in counts]
+    tables = [make_table(rng, dtype) for _ in counts]
     given = _make_uses(rng, tables, counts, lambda table: range(len(table)), pick(rng, INTEGERS))
     given |= {"uses": counts.tolist()} if most_uses > 1 else {}
     return _with_slots(rng, _make_step(rng) | given | {"table": list(map(Variable, tables))})
 
 
+def _make_matrix(rng, dtype):
+    return numbers(rng, [1 + size(rng, 40), size(rng, 20)], dtype)
+
+
+def _some_rows(rng, table):
+    return np.unique(rng.integers(0, len(table.before), size(rng)))
+
+
+def _penalty(table, rows, slopes):
+    """Its gradient."""
+    assert (table.before.ndim, slopes.shape, slopes.dtype) == (2, (2,), table.before.dtype)
+    equal(rows, np.unique(rows))
+    assert within(rows, len(table.before))
+    weights = wide(table.before)[rows]
+    return slopes[0] * np.sign(weights) + 2 * slopes[1] * weights
+
+
+def _generate_penalized(rng):
+    given = _generate_fused(3, rng, _make_matrix)
+    return given | {
+        "penalized_rows": [_some_rows(rng, table) for table in given["table"]],
+        "slopes": [numbers(rng, 2, table.before.dtype) for table in given["table"]],
+    }
+
+
+@judges("ResourcePenalizedBagUpdate", _generate_penalized)
 @judges("ResourceSharedBagUpdate", functools.partial(_generate_fused, 3))
 @judges("ResourceEmbeddingBagUpdate", functools.partial(_generate_fused, 1))
-def _fused(_, table, slots, uses=None, **arguments):
+def _fused(_, table, slots, uses=None, penalized_rows=(), slopes=(), **arguments):
     shares, step = _uses_of_each(table, [1] * len(table) if uses is None else uses, arguments)
-    for variable, own, share in zip(table, _slots_of_each(table, slots), shares, strict=True):
+    penalties = list(zip(penalized_rows, slopes, strict=True)) or [None] * len(table)
+    for each in zip(table, _slots_of_each(table, slots), shares, penalties, strict=True):
+        variable, own, share, penalty = each
         lookups = [bags.Lookup(variable.before, **given) for given in share]
         rows = np.unique(np.concatenate([lookup.used_rows() for lookup in lookups]))
         pairs = zip(lookups, share, strict=True)
         gradient = sum(lookup.gradients(given["grad"])[0] for lookup, given in pairs)
+        if penalty:
+            gradient[penalty[0]] += _penalty(variable, *penalty)
+            rows = np.union1d(rows, penalty[0])
         scale = sum(lookup.scale for lookup in lookups)
         _judge_variables(variable, own, rows, gradient[rows], step, scale)
+
+
+def _generate_norms(rng):
+    table = _make_matrix(rng, pick(rng, FLOATS[:2]))
+    indices = rng.integers(-1, len(table) + 1, [size(rng), size(rng)]).astype(pick(rng, INTEGERS))
+    padding = {"padded": flip(rng), "padding_index": size(rng)}
+    return {"params": Variable(table), "indices": indices, "T": table.dtype} | padding
+
+
+@judges("ResourceRowNorms", _generate_norms)
+def _norms(results, params, indices, T, padded, padding_index):
+    assert (params.before.ndim, params.before.dtype) == (2, T)
+    ids = np.unique(indices).astype(np.int64) if indices.size else np.zeros(0, np.int64)
+    rows = ids[(ids >= 0) & (ids < len(params.before)) & ~(padded & (ids == padding_index))]
+    equal(results.rows, rows)
+    weights = wide(params.before)[rows]
+    close(results.output, np.array([np.abs(weights).sum(), np.square(weights).sum()]))
+
+
+def _generate_norms_gradient(rng):
+    table = Variable(_make_matrix(rng, dtype := pick(rng, FLOATS[:2])))
+    return {"params": table, "rows": _some_rows(rng, table), "grad": numbers(rng, 2, dtype)}
+
+
+@judges("ResourceRowNormsGrad", _generate_norms_gradient)
+def _norms_gradient(values, params, rows, grad):
+    close(values, _penalty(params, rows, grad))
 
 
 def _generate_dynamic(rng):
@@ -249,6 +321,50 @@ def _fused_dynamic(_, table, uses, initial_slots, **arguments):
         merged = _merge(np.concatenate(keys), np.concatenate(values), (own.dim,))
         if table.count(own) == 1:  # Otherwise it takes several steps, in any order.
             _judge_table(own, *merged, initial_slots, step, scale)
+
+
+def _generate_state(rng):
+    table, names = Table.make(rng), ["a/0", "a/1"][: rng.integers(3)]
+    return {
+        "table": table,
+        "keys": rng.choice(keys_of(1), size(rng, 12)),
+        "initial_slots": numbers(rng, len(names), np.float64),
+        "slot_names": names,
+    }
+
+
+def _shape_of_slots(table, keys, initial_slots, slot_names):
+    assert keys.ndim == 1
+    assert initial_slots.size == len(slot_names) == len(set(slot_names))
+    return len(slot_names), len(keys), table.dim
+
+
+def _generate_read_state(rng):
+    dtype = (given := _generate_state(rng))["table"].values.dtype
+    return given | {"T": dtype, "Tslots": np.dtype(accumulator(dtype))}
+
+
+@judges("DynamicTableReadState", _generate_read_state)
+def _read_state(results, T, Tslots, **given):
+    table, shape = given["table"], _shape_of_slots(**given)
+    assert (T, Tslots, table.is_unchanged()) == (table.values.dtype, accumulator(T), True)
+    equal(wide(results.values), table.rows(given["keys"]))
+    close(results.slots, np.broadcast_to(given["initial_slots"].reshape(-1, 1, 1), shape))
+
+
+def _generate_write_state(rng):
+    dtype, shape = (given := _generate_state(rng))["table"].values.dtype, _shape_of_slots(**given)
+    values, slots = numbers(rng, shape[1:], dtype), numbers(rng, shape, accumulator(dtype))
+    return given | {"values": values, "slots": slots}
+
+
+@judges("DynamicTableWriteState", _generate_write_state)
+def _write_state(_, values, slots, **given):
+    table, shape = given["table"], _shape_of_slots(**given)
+    assert (values.shape, values.dtype) == (shape[1:], table.values.dtype)
+    assert (slots.shape, slots.dtype) == (shape, accumulator(values.dtype))
+    rows = zip(given["keys"].tolist(), wide(values).tolist(), strict=True)
+    assert table.after == table.before | dict(rows)
 
 
 def _generate_merge(rng):

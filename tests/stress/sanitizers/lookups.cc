@@ -1,9 +1,11 @@
 // Both passes of a lookup in each of their strategies, and the updates that follow them.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <set>
 #include <type_traits>
 #include <utility>
 #include <variant>
@@ -16,6 +18,7 @@
 #include "kernels/cpu/lookup/tiled_forward.h"
 #include "kernels/cpu/runtime/balance.h"
 #include "kernels/cpu/update/bag_update.h"
+#include "kernels/cpu/update/penalty.h"
 #include "kernels/cpu/update/sparse_update.h"
 #include "tests/stress/sanitizers/harness.h"
 
@@ -331,6 +334,37 @@ void CheckFusedUpdates() {
   }
 }
 
+// The penalty has other rows than the batch, in tables for each way of finding the distinct ones.
+void CheckPenalty(int64_t rows) {
+  Training<float> training(Below(kRules), rows, 1 + Below(20));
+  const auto before = training;
+  const int64_t width = training.table.width;
+  const Batch batch(rows, 400, 2500, Pooling{});
+  const Array<float> upstream(400, width);
+  std::vector<int64_t> ids(batch.ids.begin(), batch.ids.begin() + 50);
+  for (int i = 0; i < 50; ++i) ids.push_back(Below(rows));
+  const std::vector<int64_t> distinct = cpu::DistinctRows(Ids(ids.data()), 100, {}, rows, kThreads);
+  const std::set<int64_t> expected(ids.begin(), ids.end());
+  Expect(distinct == std::vector(expected.begin(), expected.end()));
+
+  const auto count = static_cast<int64_t>(distinct.size());
+  const cpu::Penalty<float> penalty{training.table.in(), distinct.data(), count, {2, 0.25}};
+  Reference reference(batch, Widened(before.table), Widened(upstream));
+  std::array<double, 2> norms{};
+  for (const int64_t id : distinct) {
+    for (int64_t c = 0; c < width; ++c) {
+      const double value = before.table.At(id, c);
+      norms = {norms[0] + std::abs(value), norms[1] + value * value};
+      reference.table_gradient[id * width + c] += 2 * ((value > 0) - (value < 0)) + value / 2;
+    }
+  }
+  Expect(penalty.Norms(kThreads) == norms);
+  const Use<float> use{batch.In(training.table).bags, Pooling{}, upstream.in()};
+  Expect(cpu::UpdateFromBags(training.update(), {use}, kThreads, penalty));
+  ids.insert(ids.end(), batch.ids.begin(), batch.ids.end());
+  training.ExpectStep(ids, reference.table_gradient);
+}
+
 }  // namespace
 
 void CheckLookups() {
@@ -339,6 +373,7 @@ void CheckLookups() {
     for (size_t rule = 0; rule < kRules; ++rule) CheckRule<decltype(element)>(rule);
   });
   CheckFusedUpdates();
+  for (const int64_t rows : {300, 30000}) CheckPenalty(rows);
   for (const int bits : {8, 4}) {
     for (int64_t width = 1; width < 150; width += 1 + Below(5)) {
       CheckQuantized({bits, width}, Batch(7, 4, 3, RandomPooling(Below(4))), 7);

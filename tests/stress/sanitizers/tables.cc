@@ -51,12 +51,17 @@ Integers RandomKeys(int64_t count, int64_t distinct) {
   return keys;
 }
 
+// Too long to be kept within a std::string.
+std::string StringOf(int64_t key) { return "the string of key " + std::to_string(key); }
+
 Values ValuesOf(const Table& table) {
   const dynamic::Rows& rows = table.rows();
   Values values;
   for (int64_t row = 0; row < rows.size(); ++row) {
     const float* columns = rows.values().pages.As<float>() + row * kWidth;
     Expect(rows.index().Find(rows.keys()[row]) == row && columns[0] == columns[kWidth - 1]);
+    const std::string* text = rows.strings().Of(row);
+    Expect(text == nullptr || *text == StringOf(rows.keys()[row]));
     values[rows.keys()[row]] = columns[0];
   }
   Expect(rows.index().size() == rows.size());
@@ -69,15 +74,35 @@ void Edit(Table& table, const Integers& removed, const Integers& keys, float val
   table.Edit(View(removed), View(keys), reinterpret_cast<const char*>(values.data()), threads);
 }
 
+// As Train, but the rule runs here.
+void TrainOutside(Table& table, const Integers& keys, const cpu::Threads& threads) {
+  std::vector<float> rows(keys.size() * kWidth);
+  std::vector<float> velocities = rows;
+  const dynamic::State<char> state{View(keys),
+                                   {{"momentum/0", kWidth, 2}},
+                                   reinterpret_cast<char*>(rows.data()),
+                                   reinterpret_cast<char*>(velocities.data())};
+  table.Count(View(keys), nullptr);
+  dynamic::ReadState(table, state, threads);
+  std::map<int64_t, float> counts;
+  for (const int64_t key : keys) ++counts[key];
+  for (size_t i = 0; i < rows.size(); ++i) rows[i] += velocities[i] -= counts[keys[i / kWidth]];
+  dynamic::WriteState(table, {state.keys, state.types, state.values, state.slots}, threads);
+}
+
 // Each occurrence takes 1 from its row's velocity, which starts at 2 and is then added to the row.
 void Train(Table& table, const Integers& keys, const cpu::Threads& threads) {
   const std::vector<float> ones(keys.size() * kWidth, 1);
   const double momentum = 1;
   const double first_velocity = 2;
-  if (table.options().CountsOccurrences()) table.Count(View(keys), nullptr);
   const Update<float> update{{}, {}, Momentum<float, false>({1, 0, &momentum}), 0, 0};
   const int64_t size = View(keys).size;
-  if (table.options().CountsOccurrences() || size % 200 != 0) {
+  std::string text;
+  const auto string_at = [&](int64_t i) { return std::string_view(text = StringOf(keys[i])); };
+  table.KeepStrings(View(keys), string_at, /*waits=*/true);
+  if (size % 3 == 1) return TrainOutside(table, keys, threads);
+  if (size % 3 == 0) {
+    table.Count(View(keys), nullptr);
     return dynamic::Training<float>::Step(table, update, &first_velocity, View(keys),
                                           {ones.data(), size, kWidth}, threads);
   }
@@ -87,7 +112,8 @@ void Train(Table& table, const Integers& keys, const cpu::Threads& threads) {
     return Use<float>{bags, Pooling{}, {ones.data(), count, kWidth}};
   };
   dynamic::TrainFromBags<float>(table, update, &first_velocity,
-                                {use(0, size / 2), use(size / 2, size - size / 2)}, threads);
+                                {use(0, size / 2), use(size / 2, size - size / 2)}, /*counts=*/true,
+                                threads);
 }
 
 // Stand-ins for the CRC. The first notices any one byte that changes, and the second nothing.
@@ -209,8 +235,11 @@ std::vector<float> Read(const Table& table, const Integers& keys) {
   dynamic::Gather(table, View(keys), reinterpret_cast<char*>(rows.data()), exists.data(), kThreads);
   const int64_t splits[] = {0, 5, size};
   std::vector<float> pooled(2 * kWidth);
-  dynamic::Pool<float>::Run(table, {Splits::Ragged(2, splits), Ids(keys.data())}, {},
-                            {pooled.data(), 2, kWidth}, {}, kThreads);
+  const int64_t unseen =
+      dynamic::Pool<float>::Run(table, {Splits::Ragged(2, splits), Ids(keys.data())}, {},
+                                {pooled.data(), 2, kWidth}, {}, kThreads);
+  Expect(unseen == std::count(exists.data(), exists.data() + size, false));
+  table.CountUnseen(unseen);
   std::vector<double> sums(pooled.size());
   std::vector<float> column(size);
   for (int64_t i = 0; i < size * kWidth; ++i) {
@@ -233,6 +262,10 @@ void CheckAgainstModel(const Options& options, int steps, int64_t batch) {
     } else {
       Train(table, keys, kThreads);
       model.Train(keys);
+      for (const int64_t key : keys) {
+        const int64_t row = table.rows().index().Find(key);
+        Expect(row == dynamic::kAbsent || table.rows().strings().Of(row) != nullptr);
+      }
     }
     if (step == steps / 2) Load(table, Save(table));
     CatchUp(copy, table);
@@ -288,7 +321,8 @@ void CheckReadersBesideTraining() {
         Train(table, batch, kThreads);
       } else {
         const std::shared_lock lock(mutex);
-        Expect(role == 1 ? Save(table) == Save(table) : Read(table, keys) == Read(table, keys));
+        Expect(role == 1 ? Save(table).back().size() == Save(table).back().size()
+                         : Read(table, keys) == Read(table, keys));
       }
     }
   });
@@ -357,7 +391,7 @@ int RefusedSnapshots(int trials, dynamic::Crc crc) {
   for (int trial = 0; trial < trials; ++trial) {
     std::vector<std::string> parts = whole;
     std::string& part = parts[Below(2)];
-    const int64_t at = Below(Below(2) ? 80 : part.size());
+    const int64_t at = Below(Below(2) ? 120 : part.size());
     if (trial % 4 == 0) {
       part = part.substr(0, at);
     } else {
