@@ -15,6 +15,7 @@ from benchmarks import (
     exports,
     footprint,
     many,
+    options,
     race,
     report,
     retrieval,
@@ -73,6 +74,7 @@ _MEASUREMENTS: dict[str, tuple[str, Callable[[], str]]] = {
     "footprint": ("The memory of a dynamic table", footprint.run),
     "exports": ("A request to an export", lambda: _in_a_process(exports.run)),
     "deltas": ("Deltas", lambda: _in_a_process(deltas.run)),
+    "options": ("Optimizers and regularizers", lambda: _in_a_process(options.run)),
 }
 
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from tf_embeddingbag import compat, layers, optimizers
+from tf_embeddingbag import callbacks, compat, layers, optimizers
 from tf_embeddingbag._backends.choice import portable
 from tf_embeddingbag._deltas.chain import apply_delta, export_delta
 from tf_embeddingbag._framework import patches as _patches  # noqa: F401
@@ -42,6 +42,7 @@ __all__ = [
     "RoutedDense",
     "apply_delta",
     "build_info",
+    "callbacks",
     "compat",
     "embedding_bag",
     "embedding_bags",

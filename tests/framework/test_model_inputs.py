@@ -1,6 +1,7 @@
 """What a model does to ids before our layers get them."""
 
 import importlib.util
+import re
 
 import keras
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tf_embeddingbag as eb
 from tests.layers.test_masks import dynamic, fixed, quantized
 from tests.support.problems import T
-from tests.support.processes import run_python
+from tests.support.processes import ROOT, run_python
 
 SPARSE, SUMS = tf.ragged.constant([[1], [2, 3]], tf.int64).to_sparse(), [[3, 4], [12, 14]]
 
@@ -201,3 +202,30 @@ def test_keras_2_is_refused_and_what_the_refusal_names_works():
     assert run_python("-c", IN_KERAS_2).stdout.strip() == str(
         [[0.0] * 2, [1.0] * 2, *[[0.0] * 2] * 2]
     )
+
+
+FROM_THE_MANUAL = """
+import numpy as np, tensorflow as tf, tf_embeddingbag as eb
+{sample}
+bags, targets = tf.ragged.constant([[3, 3, 14], [], [15]], tf.int64), np.array([1.0, 0, -1])
+model, other = make_keras_2_model(), make_keras_2_model()
+before = model.get_weights()[0]
+model.fit(bags, targets, epochs=100, verbose=0)
+assert np.flatnonzero((model.get_weights()[0] != before).any(axis=1)).tolist() == [3, 14, 15]
+model.save_weights("{directory}/weights.h5")
+other.load_weights("{directory}/weights.h5")
+model.save("{directory}/whole")
+signature = [tf.RaggedTensorSpec([None, None], tf.int64)]
+eb.export(lambda ids: model(ids), "{directory}/export", signature)
+whole, export = (tf.saved_model.load(f"{directory}/{{name}}") for name in ("whole", "export"))
+for answer in (other, whole, export.serve):
+    print(np.round(answer(bags)[:, 0], 1) + 0)
+"""
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("tf_keras"), reason="Only `make` installs it.")
+def test_the_keras_2_layer_of_the_manual_trains_saves_and_exports(tmp_path):
+    page = (ROOT / "docs/keras.md").read_text()
+    sample = re.search(r"def make_keras_2_model.*?(?=```)", page, re.DOTALL)[0]
+    output = run_python("-c", FROM_THE_MANUAL.format(sample=sample, directory=tmp_path)).stdout
+    assert output.splitlines()[-3:] == [str(np.array([1.0, 0, -1]))] * 3

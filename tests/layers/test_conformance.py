@@ -38,7 +38,10 @@ REFUSALS = {
     "recompute_grad_in_a_function": _DENSE,
     # The lookup itself is not recomputed, but a layer around it is.
     "rematerialization": (DYNAMIC - {"dynamic"}, _DENSE[1]),
-    "spectral_normalization": (DYNAMIC | {"many", "retrieval"}, "no attribute 'kernel' nor 'embeddings'"),
+    "spectral_normalization": (
+        DYNAMIC | {"many", "retrieval"},
+        "no attribute 'kernel' nor 'embeddings'",
+    ),
     "stateless_call_with_other_weights": (DYNAMIC, "stateless call.*set_weights"),
 }
 # It needs one matrix of floats and a call with one argument, of stock layers too.

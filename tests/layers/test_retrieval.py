@@ -147,7 +147,7 @@ def test_two_layers_in_a_model_without_a_training_argument_report_their_own_metr
 
     model, batch = Twice(), (QUERIES, TARGETS[:6])
     model.compile(eb.optimizers.SGD(0.0))
-    stopping = keras.callbacks.EarlyStopping("val_a_recall_at_6")
+    stopping = keras.callbacks.EarlyStopping("val_a_recall_at_6", mode="max")
     logs = model.fit(batch, validation_data=[batch], callbacks=[stopping], verbose=0).history
     assert [name for name in logs if not name.startswith("val_")] == ["loss"]
     expected = reference.recall_and_ndcg(reference.top_k(QUERIES, ROWS, 6)[1], batch[1][:, None])[0]
@@ -221,3 +221,9 @@ def test_mixed_precision_scores_in_float32():
 def test_bad_arguments(make, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         make()
+
+
+def test_its_metrics_are_listed_once_within_other_layers():
+    holder = keras.layers.Identity()
+    holder.inner = eb.layers.Retrieval(fixed(), 3)
+    assert keras.Sequential([holder]).metrics_names == ["recall_at_3", "ndcg_at_3"]

@@ -126,7 +126,8 @@ def test_a_table_that_counts_keeps_counting():
     table = eb.DynamicTable(2, admit_after=3)
     problem = Problem.make(np.random.default_rng(0), 1, 2, [3], weighted=False)
     problem.ids[:] = [5, 5, 6]
-    train([table], [[problem]], make("sgd"), tf.function)
+    step = train([table], [[problem]], make("sgd"), tf.function)
+    assert ops_of(step) == {"DynamicEmbeddingBag": 1, "DynamicEmbeddingBagUpdate": 1}
     assert rows_by_key(table)[0].tolist() == [5]
 
 

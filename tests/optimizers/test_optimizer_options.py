@@ -181,7 +181,7 @@ def test_mixed_float16_with_either_wrapper(tmp_path):
         keras.config.set_dtype_policy("float32")
 
 
-@pytest.mark.parametrize("name", ["nesterov", "adagrad", "amsgrad", "ftrl"])
+@pytest.mark.parametrize("name", ["nesterov", "adagrad", "amsgrad", "rmsprop_both", "ftrl"])
 @pytest.mark.parametrize("wrapped", [False, True])
 def test_from_keras_keeps_settings_and_state(name, wrapped):
     source = make(name, keras.optimizers, learning_rate=SCHEDULE, clipvalue=2.0)
@@ -199,10 +199,30 @@ def test_from_keras_keeps_settings_and_state(name, wrapped):
     assert_allclose(table, expected, rtol=1e-5)
 
 
-def test_from_keras_by_name_and_without_a_counterpart():
-    assert eb.optimizers.from_keras("adamw").weight_decay == 0.004
-    with pytest.raises(TypeError, match="RMSprop has no sparse counterpart"):
-        eb.optimizers.from_keras(keras.optimizers.RMSprop())
+def test_from_keras_by_name():
+    adamw = eb.optimizers.from_keras("adamw")
+    assert (type(adamw), adamw.weight_decay) == (eb.optimizers.AdamW, 0.004)
+    assert type(eb.optimizers.from_keras("rmsprop")) is eb.optimizers.RMSprop
+
+
+def test_adamw_decays_the_rows_in_use_as_keras_does():
+    ours, theirs = tf.Variable(T), tf.Variable(T[:2])
+    pair = eb.optimizers.AdamW(0.1, 0.5), keras.optimizers.AdamW(0.1, 0.5)
+    for _ in range(2):
+        pair[0].apply([slices([0, 1], T[:2])], [ours])
+        pair[1].apply([tf.constant(T[:2])], [theirs])
+    assert_allclose(ours, [*theirs.numpy(), *T[2:]], rtol=1e-5)
+
+
+def test_centered_rmsprop_survives_a_steady_gradient(path):
+    """Its variance tends to zero, and rounding then takes it below."""
+    table, optimizer = tf.Variable(tf.zeros([1, 50])), make("rmsprop_centered", rho=0.5)
+    gradient = slices([0], [np.linspace(10, 100, 50)])
+    optimizer.build([table])
+    step = on_path(path, lambda: optimizer.apply([gradient]))
+    for _ in range(40):
+        step()
+    assert np.isfinite(table).all()
 
 
 def test_a_bad_seed():

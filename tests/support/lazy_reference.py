@@ -16,6 +16,10 @@ CONFIGS = {
     "rowwise": ("RowwiseAdagrad", {}),
     "adam": ("Adam", {}),
     "amsgrad": ("Adam", {"amsgrad": True, "beta_2": 0.5}),
+    "rmsprop": ("RMSprop", {}),
+    "rmsprop_momentum": ("RMSprop", {"momentum": 0.5}),
+    "rmsprop_centered": ("RMSprop", {"centered": True}),
+    "rmsprop_both": ("RMSprop", {"momentum": 0.5, "centered": True}),
     "ftrl": ("Ftrl", FTRL),
     "ftrl_power": ("Ftrl", {**FTRL, "learning_rate_power": -0.3}),
 }
@@ -55,6 +59,16 @@ class LazyReference:
             s[2] = np.maximum(s[2], s[1]) if options.get("amsgrad") else s[1]
             rate = RATE * np.sqrt(1 - beta_2**self.steps) / (1 - 0.9**self.steps)
             return w - rate * s[0] / (np.sqrt(s[2]) + 1e-7)
+        if kind == "RMSprop":
+            variance = s[0] = 0.9 * s[0] + 0.1 * g**2
+            mean = 1 + ("momentum" in options)
+            if options.get("centered"):
+                s[mean] = 0.9 * s[mean] + 0.1 * g
+                variance = variance - s[mean] ** 2
+            change = RATE * g / np.sqrt(variance + 1e-7)
+            if "momentum" in options:
+                change = s[1] = 0.5 * s[1] + change
+            return w - change
         if kind == "Ftrl":
             power = -options.get("learning_rate_power", -0.5)
             s[1] += g + 0.2 * w - ((s[0] + g**2) ** power - s[0] ** power) / RATE * w

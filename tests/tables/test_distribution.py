@@ -92,12 +92,36 @@ def test_a_batch_of_padding_in_every_replica_changes_nothing(mirrored, module):
     assert_allclose(layers[0].embeddings.numpy()[:, 0], [1, -1, 1, 1])
 
 
+def strings_and_counts(strategy):
+    with strategy.scope():
+        table, optimizer = (
+            eb.DynamicTable(2, key_dtype="string", keep_strings=True),
+            eb.optimizers.SGD(),
+        )
+        optimizer.build(table.trainable_variables)
+
+    def on_replica():
+        own = tf.distribute.get_replica_context().replica_id_in_sync_group
+        with tf.GradientTape() as tape:
+            rows = table.lookup(tf.stack(["only " + tf.as_string(own), ""]))
+        optimizer.apply(tape.gradient(rows, table.trainable_variables))
+
+    tf.function(lambda: strategy.run(on_replica))()
+    keys, _ = table.export()
+    return sorted(zip(keys.numpy(), table.counts(keys).numpy(), strict=True))
+
+
+def test_replicas_pool_their_strings_and_counts(mirrored):
+    assert strings_and_counts(mirrored) == [(b"", 2), (b"only 0", 1), (b"only 1", 1)]
+
+
 def be_a_mirrored_worker():
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     keras.utils.set_random_seed(os.getpid())
     with strategy.scope():
         first_values = eb.DynamicTable(2).lookup([1]).numpy().tolist()
     weights = train_synchronously(strategy)
+    assert strings_and_counts(strategy) == [(b"", 2), (b"only 0", 1), (b"only 1", 1)]
     strategy.reduce("sum", strategy.run(lambda: tf.constant(1.0)), None)  # Nobody leaves early.
     return first_values, weights
 

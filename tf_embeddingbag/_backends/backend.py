@@ -72,6 +72,18 @@ class Backend:
         for update in distinct:
             updates.apply(*update)
 
+    def update_by_formula(self, update: Update) -> None:
+        """For a step that no kernel knows."""
+        updates.apply(*update)
+
+    def row_norms(self, rows: Matrix, ids: tf.Tensor, padding: int | None) -> tf.Tensor | None:
+        """Σ|x| and Σx² over the distinct rows that the ids name, if it needs no copy of them."""
+        return None
+
+    def distinct(self, ids: tf.Tensor) -> tf.Tensor:
+        """Of a vector of int64, in any order."""
+        return tf.unique(ids).y
+
     def sum_axes(self, x: Parts, axes: list[int], keepdims: bool = False) -> Sums:
         """The axes are distinct and not negative."""
         return sums.sum_axes(x, axes, keepdims)

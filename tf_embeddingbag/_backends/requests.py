@@ -43,10 +43,14 @@ class Step(NamedTuple):
     weight_decay: tf.Tensor
     earlier_steps: tf.Tensor
     seed: int
+    # In the place of a rule of ours: a function like those of portable/rules.py. `rule` then only
+    # names the slots of a dynamic table.
+    formula: Callable[..., list[tf.Tensor]] | None = None
 
     def op_arguments(self) -> dict[str, Any]:
         """Those that all the update ops take."""
-        return {name: own for name, own in self._asdict().items() if not name.endswith("slots")}
+        others = ("slots", "initial_slots", "formula")
+        return {name: own for name, own in self._asdict().items() if name not in others}
 
     def kind(self) -> Any:
         """In one step only the decay can differ between tables. An unknown one stands alone."""

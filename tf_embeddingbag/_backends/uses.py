@@ -21,26 +21,36 @@ class Use(NamedTuple):
     pooling: Pooling
     upstream: tf.Tensor
     reader: tf.Operation | None = None  # The last op to read the table for it.
+    counter: tf.Operation | None = None  # Counts its keys in a dynamic table.
+
+
+class Penalty(NamedTuple):
+    """The norms of some rows, and the gradient of those two numbers."""
+
+    handle: tf.Tensor
+    rows: tf.Tensor
+    slopes: tf.Tensor
+    reader: tf.Operation
 
 
 def can_fuse(pooling: Pooling, dtype: tf.DType) -> bool:
     return pooling.is_linear and dtype in (tf.float32, tf.float64)
 
 
-def remember(gradient: tf.IndexedSlices, uses: Sequence[Use]) -> tf.IndexedSlices:
+def remember(gradient: tf.IndexedSlices, uses: Sequence[Use | Penalty]) -> tf.IndexedSlices:
     """Notes that it is the sum of their gradients. Whatever changes it gives new tensors."""
     if tf.is_symbolic_tensor(gradient.values):
         gradient.values._uses = gradient.indices, tuple(uses)
     return gradient
 
 
-def uses_of(gradient: Any) -> tuple[Use, ...]:
+def uses_of(gradient: Any) -> tuple[Any, ...]:
     """None of them, unless all are known."""
     indices, uses = getattr(getattr(gradient, "values", None), "_uses", (None, ()))
     return uses if uses and gradient.indices is indices else ()
 
 
-def uses_to_fuse(gradient: tf.IndexedSlices, handle: tf.Tensor) -> tuple[Use, ...]:
+def uses_to_fuse(gradient: tf.IndexedSlices, handle: tf.Tensor) -> tuple[Any, ...]:
     """For an update of this table, here. None of them if the gradient is stored anyway."""
     if not (uses := uses_of(gradient)) or gradient.values.consumers():
         return ()

@@ -98,12 +98,15 @@ class Chain(tf.train.experimental.PythonState):
     def shapes(self) -> list[Shape]:
         return [weight.shape for weight in self.weights]
 
+    def is_current(self) -> bool:
+        return all(weight.is_current() for weight in self.weights)
+
     def attached_to(self, model: keras.Layer) -> "Chain":
-        """Starts anew if the model has other weights than it had, as after `quantize`."""
+        """Starts anew if the model has other weights now, as after `quantize` or `resize`."""
         if not (variables := variables_of(model)):
             raise ValueError(f"{model.name} has no weights yet. Call, fit or load it first.")
         known = [id(each) for weight in self.weights for each in weight.variables]
-        if known != [id(each) for shards in variables for each in shards]:
+        if known != [id(each) for shards in variables for each in shards] or not self.is_current():
             self.stamp, self.weights = NO_STAMP, list(map(weight_of, variables))
         return self
 
@@ -166,4 +169,4 @@ def existing_chain(model: Any) -> Chain | None:
 
 def saved_children(model: Any) -> dict[str, Chain]:
     chain = existing_chain(model)
-    return {NAME: chain} if chain and chain.stamp != NO_STAMP else {}
+    return {NAME: chain} if chain and chain.stamp != NO_STAMP and chain.is_current() else {}

@@ -51,6 +51,11 @@ class Numbered:
         self.shape = Shape(sum(sizes), tuple(first.shape[1:]), first.dtype)
         self._inboxes = list(map(Inbox, self.shards))
 
+    def is_current(self) -> bool:
+        """Not after `resize`."""
+        pairs = zip(self.variables, self.shards, strict=True)
+        return all(shard.shape == variable.shape for variable, shard in pairs)
+
     def changed(self) -> Any:
         """Empties the logs. Returns the ids that have yet to be sent, or None for all."""
         for inbox in self._inboxes:
@@ -129,6 +134,9 @@ class Keyed:
         self.shape = Shape(None, (options.dim,), options.dtype, options.key_dtype)
         self._inbox = Inbox(self.storage)
 
+    def is_current(self) -> bool:
+        return True
+
     def changed(self) -> Any:
         self._inbox.log.deliver()
         ids = self._inbox.ids
@@ -143,7 +151,7 @@ class Keyed:
         if ids is None:
             keys, values, _ = self.storage.export()
             return Piece(keys, values, tf.constant(NO_IDS), True, self.storage.seed())
-        rows, exists = KeyedTable(self.storage).gather(ids)
+        rows, exists = KeyedTable(self.storage, counts=False).gather(ids)
         (held,), removed = np.nonzero(exists), tf.constant(ids[~exists.numpy()])
         values = tf.gather(rows, held)
         return Piece(tf.constant(ids[held]), values, removed, False, self.storage.seed())

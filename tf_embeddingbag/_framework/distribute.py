@@ -71,3 +71,14 @@ def from_all_workers(vectors: Sequence[tf.Tensor]) -> list[tf.Tensor] | None:
         return list(vectors)
     gathered: list[tf.Tensor] = context.all_gather(list(vectors), axis=0)
     return gathered if is_first_local_replica() else None
+
+
+def strings_from_all_workers(strings: tf.Tensor) -> tf.Tensor | None:
+    """The same for a vector of strings, which collectives can only send as numbers."""
+    if not _has_a_table_on_each_worker():
+        return strings
+    codes = tf.cast(tf.io.decode_raw(tf.strings.reduce_join(strings), tf.uint8), tf.int32)
+    if (seen := from_all_workers([codes, tf.strings.length(strings)])) is None:
+        return None
+    joined = tf.strings.reduce_join(tf.gather([bytes([i]) for i in range(256)], seen[0]))
+    return tf.strings.substr(joined, tf.cumsum(seen[1], exclusive=True), seen[1])

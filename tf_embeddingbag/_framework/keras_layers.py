@@ -47,12 +47,23 @@ class WithVaryingOutputs(Keras3Layer):
         return self._get_node_attribute_at_index(index, "output_tensors", "output")
 
 
-class RisingMean(keras.metrics.Mean):
-    """Callbacks that monitor it know that more is better."""
+class WithLateLosses(Keras3Layer):
+    """Has losses that depend on all of its calls in a step, and are made when they are asked for.
 
-    def __init__(self, name: str, dtype: Any = None) -> None:
-        super().__init__(name, dtype)
-        self._direction = "up"
+    A subclass defines `_late_losses` and `_forget_calls`.
+    """
+
+    def _get_own_losses(self) -> list[tf.Tensor]:
+        return [*super()._get_own_losses(), *self._late_losses()]
+
+    def _clear_losses(self) -> None:
+        super()._clear_losses()
+        self._forget_calls()
+
+
+def training_flag() -> bool | None:
+    """The `training` of the Keras call that is under way, also in a layer that does not take it."""
+    return getattr(global_state.get_global_attribute("current_call_ctx"), "training", None)
 
 
 def refuse_keras_2(arguments: Any = ()) -> None:

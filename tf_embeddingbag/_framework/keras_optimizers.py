@@ -1,7 +1,8 @@
 """The private steps of Keras's optimizers, and their private state."""
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -10,6 +11,8 @@ from tensorflow.python.trackable.data_structures import ListWrapper
 
 from tf_embeddingbag._framework.saving import awaiting_restoration
 from tf_embeddingbag._framework.slices import values_of, widen, with_values
+
+_EXCLUSIONS = ("_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern")
 
 
 class Optimizer(keras.optimizers.Optimizer):
@@ -36,8 +39,7 @@ class Optimizer(keras.optimizers.Optimizer):
         """Left to the update, which knows the rows."""
 
     def _backend_update_step(self, grads: list[Any], variables: list[Any], rate: Any) -> None:
-        if rest := self._update_directly(list(zip(grads, variables, strict=True)), rate):
-            super()._backend_update_step(*zip(*rest, strict=True), rate)
+        _update(self, super()._backend_update_step, grads, variables, rate)
 
     def _distributed_tf_update_step(self, strategy: Any, pairs: list[Any], rate: Any) -> None:
         self._before_update_steps(strategy, pairs, rate)
@@ -60,6 +62,36 @@ class Optimizer(keras.optimizers.Optimizer):
         return self.weight_decay is not None and self._use_weight_decay(variable)
 
 
+def _update(optimizer: Any, by_keras: Any, grads: Any, variables: Any, rate: Any) -> None:
+    if rest := optimizer._update_directly(list(zip(grads, variables, strict=True)), rate):
+        by_keras(*zip(*rest, strict=True), rate)
+
+
+class _Innermost(keras.optimizers.Optimizer):
+    def _backend_update_step(self, grads: list[Any], variables: list[Any], rate: Any) -> None:
+        _update(self, super()._backend_update_step, grads, variables, rate)
+
+
+def subclass_of(ours: type[Optimizer], stock: type, name: str) -> Any:
+    """One in which `stock` sees each step before any row changes, as Nadam must."""
+
+    def pass_on(self: Any, *args: Any) -> None:
+        super(Optimizer, self)._backend_update_step(*args)
+
+    members = {"_backend_update_step": pass_on, "__module__": ours.__module__}
+    return type(name, (ours, stock, _Innermost), members)
+
+
+def stand_in_for(optimizer: Any, variable: Any, slots: dict[str, Any]) -> Any:
+    """A copy that takes any weight for this one, and has these for the slots in its lists."""
+    twin, key = object.__new__(type(optimizer)), optimizer._var_key(variable)
+    vars(twin).update(vars(optimizer), _var_key=lambda _: key)
+    for name, slot in slots.items():
+        vars(twin)[name] = items = list(vars(optimizer)[name])
+        items[optimizer._get_variable_index(variable)] = slot
+    return twin
+
+
 class LossScaling(keras.optimizers.LossScaleOptimizer):
     def _unscale_grads(self, grads: Sequence[Any], variables: Sequence[Any]) -> list[Any]:
         """Keras is given bare values, in which unscaling cannot underflow."""
@@ -68,15 +100,17 @@ class LossScaling(keras.optimizers.LossScaleOptimizer):
         return [with_values(*pair) for pair in zip(grads, unscaled, strict=True)]
 
 
-def rebuilt_as(kind: Any, source: Any) -> Any:
+def rebuilt_as(kind: Any, source: Any, **changes: Any) -> Any:
     """With the settings of `source`, also those that its config leaves out."""
     config = source.get_config()
     if callable(source._learning_rate):  # A schedule or a function.
         config["learning_rate"] = source._learning_rate
-    result = kind(**config)
-    for name in ("_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern"):
-        if hasattr(source, name):
-            setattr(result, name, getattr(source, name))
+    result = kind(**config | changes)
+    for name, value in vars(source).items():
+        is_setting = isinstance(value, (int, float, str)) and not name.startswith("_")
+        is_setting &= name not in ("built", *config, *changes)
+        if is_setting or name in _EXCLUSIONS:
+            setattr(result, name, value)
     return result
 
 
@@ -99,6 +133,23 @@ def lists_by_weight(optimizer: Any) -> dict[str, list[Any]]:
         if isinstance(items, list) and len(items) == count > 0 and name != "_variables"
         if all(item is None or isinstance(item, (keras.Variable, tf.Variable)) for item in items)
     }
+
+
+def slots_of(optimizer: Any, weight: Any) -> dict[str, keras.Variable]:
+    """By the names of their lists."""
+    place = optimizer._get_variable_index(weight)
+    found = {name: items[place] for name, items in lists_by_weight(optimizer).items()}
+    return {name: own for name, own in found.items() if own is not None and own is not weight}
+
+
+@contextlib.contextmanager
+def replacing_value(optimizer: Any, weight: keras.Variable) -> Iterator[None]:
+    """In this scope the weight may get another bare variable, by which Keras knows it."""
+    old = optimizer._var_key(weight)
+    yield
+    for by_key in vars(optimizer).values():
+        if isinstance(by_key, dict) and old in by_key:
+            by_key[optimizer._var_key(weight)] = by_key[old]  # A checkpoint forbids removing.
 
 
 def remove_from_optimizer(optimizer: Any, weight: Any) -> None:

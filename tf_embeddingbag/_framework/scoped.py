@@ -1,8 +1,9 @@
 """A setting that holds within a `with` block, in one thread."""
 
+import concurrent.futures
 import contextlib
 import contextvars
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
 
 _Value = TypeVar("_Value")
@@ -22,3 +23,9 @@ class Scoped(Generic[_Value]):
             yield
         finally:
             self._variable.reset(token)
+
+
+def outside_all_scopes(function: Callable[[], _Value]) -> _Value:
+    """Calls it eagerly, under no strategy, tape or device. Those are all kept by thread."""
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        return thread.submit(function).result()

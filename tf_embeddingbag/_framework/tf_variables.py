@@ -77,6 +77,23 @@ def empty_variable(handle: tf.Tensor, dtype: tf.DType) -> None:
         tf.raw_ops.AssignVariableOp(resource=handle, value=tf.zeros([], dtype))
 
 
+def longer(variable: keras.Variable, rows: Any) -> tf.Variable:
+    """A bare variable like this one's, in the same place, with these rows after its own."""
+    old = variable.value
+    strategy = getattr(old, "distribute_strategy", None) or tf.distribute.get_strategy()
+    value = tf.concat([old, tf.cast(rows, old.dtype)], axis=0)
+    options = {"synchronization": old.synchronization, "aggregation": old.aggregation}
+    with strategy.scope(), strategy.extended.colocate_vars_with(old):
+        return tf.Variable(value, trainable=old.trainable, name=variable.name, **options)
+
+
+def replace_value(variable: keras.Variable, bare: tf.Variable) -> None:
+    """Empties the old one, so that a function that was traced with it cannot go on unnoticed."""
+    old, variable._value, variable._shape = variable.value, bare, tuple(bare.shape)
+    for replica in getattr(old, "values", [old]):
+        empty_variable(replica.handle, replica.dtype)
+
+
 class Carrier(keras.Variable):
     """A variable of zeros that checkpoints know by its `storage`, which restores itself."""
 

@@ -25,6 +25,13 @@ def writers(handle: tf.Tensor, after: tf.Operation) -> list[tf.Operation]:
     ]
 
 
+def starve(op: tf.Operation) -> None:
+    """Leaves a traced op its first input, and empty vectors. One with state cannot be removed."""
+    with tf.control_dependencies(None):
+        for place, tensor in list(enumerate(op.inputs))[1:]:
+            op._update_input(place, tf.constant([], tensor.dtype))
+
+
 def after_custom_gradients(gradients: Sequence[Any]) -> Any:
     """A scope whose ops wait for every `tf.custom_gradient` that went into these gradients.
 

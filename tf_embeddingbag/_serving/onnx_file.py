@@ -103,10 +103,10 @@ def _refuse_what_onnx_lacks(function: Any, copies: dict[Any, Any]) -> None:
                 "ONNX cannot hash strings as a dynamic table does. Give the table integer keys, or "
                 "export the model as a SavedModel."
             )
-        if options.unseen != "zeros":
+        if options.unseen == "initial":
             raise ValueError(
                 'ONNX cannot make the first value of an unseen key. Give the table unseen="zeros", '
-                "or export the model as a SavedModel."
+                '"skip" or "shared", or export the model as a SavedModel.'
             )
     if any(
         own.dtype == tf.bfloat16 for op in function.graph.get_operations() for own in op.outputs

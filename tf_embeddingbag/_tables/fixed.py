@@ -52,7 +52,10 @@ class FixedTable(Table):
     @classmethod
     def update_all(cls, steps: Sequence[Training]) -> None:
         updates = [Update(table.rows, step, table._conform(own)) for table, step, own in steps]
-        steps[0].table.backend.update(updates)
+        backend: Backend = steps[0].table.backend
+        backend.update([update for update in updates if not update.step.formula])
+        for update in (update for update in updates if update.step.formula):
+            backend.update_by_formula(update)
 
     def merge(self, gradient: tf.IndexedSlices) -> tf.IndexedSlices:
         if has_distinct_rows(gradient):
@@ -76,6 +79,9 @@ class FixedTable(Table):
 
     def top_k(self, search: Search) -> Hits:
         return self.backend.top_k(self.rows, self.layout, search)
+
+    def row_norms(self, ids: tf.Tensor, padding: int | None) -> tf.Tensor | None:
+        return self.backend.row_norms(self.rows, ids, padding)
 
     def _conform(self, gradient: tf.IndexedSlices) -> tf.IndexedSlices:
         values = as_floats(gradient.values, accumulator_dtype(self.dtype))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -12,7 +13,7 @@ from tf_embeddingbag._inputs.checks import Check, asserting, first_culprit, gate
 from tf_embeddingbag._inputs.pooling import Pooling
 from tf_embeddingbag._inputs.tensors import accumulator_dtype
 from tf_embeddingbag._tables.kinds import table_of
-from tf_embeddingbag._tables.table import Table
+from tf_embeddingbag._tables.table import Lookup, Table
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Items:
     paddings: tuple[int, ...] = ()
     max_norm: float | None = None
     out_of_range: str = "error"
+    noted: Callable[[Lookup], Lookup] = lambda lookup: lookup  # Sees each lookup before it runs.
 
     @property
     def dtype(self) -> tf.DType:
@@ -53,8 +55,8 @@ class Items:
             padding = self.paddings[0] if self.paddings else tf.int64.min
             ids = tf.where(kept, ids, tf.constant(padding, tf.int64))
         pooling = Pooling(padding_index=padding, max_norm=self.max_norm)
-        rows = self.table.pool(Bags(ids[:, None]), pooling)
-        return tf.cast(rows, self.dtype)
+        table, bags, pooling = self.noted(Lookup(self.table, Bags(ids[:, None]), pooling))
+        return tf.cast(table.pool(bags, pooling), self.dtype)
 
 
 class ItemsOwner:

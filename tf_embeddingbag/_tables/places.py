@@ -1,7 +1,7 @@
 """Where a weight stands in a table, so that files hold tables whole and by name."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -12,6 +12,8 @@ from tf_embeddingbag._framework import tf_variables
 
 # A table's variables in the order of their rows, or any other variable alone.
 Shards = list[Any]
+# Like `name_of`.
+Names = Callable[[Any], Any]
 
 
 def mark_as_table(shards: Shards) -> None:
@@ -42,20 +44,25 @@ def group_shards(variables: Sequence[Any]) -> list[Shards]:
     return list(groups.values())
 
 
-def named_positions(groups: list[Shards]) -> list[list[int]]:
+def name_of(weight: Any) -> tuple[Any, Any] | None:
+    """Its owner, and what that calls it."""
+    return getattr(weight, "_table_name", None)
+
+
+def named_positions(groups: list[Shards], names: Names = name_of) -> list[list[int]]:
     """For each owner of several named tables, where those are."""
     positions = collections.defaultdict(list)
     for position, (first, *_) in enumerate(groups):
-        if hasattr(first, "_table_name"):
-            positions[first._table_name[0]].append(position)
+        if name := names(first):
+            positions[name[0]].append(position)
     return [own for own in positions.values() if len(own) > 1]
 
 
-def sorted_by_name(groups: list[Shards]) -> list[Shards]:
+def sorted_by_name(groups: list[Shards], names: Names = name_of) -> list[Shards]:
     """The tables of an owner change places among themselves."""
     result = list(groups)
-    for positions in named_positions(groups):
-        own = sorted((groups[i] for i in positions), key=lambda parts: parts[0]._table_name)
+    for positions in named_positions(groups, names):
+        own = sorted((groups[i] for i in positions), key=lambda parts: names(parts[0]))
         for position, parts in zip(positions, own, strict=True):
             result[position] = parts
     return result
@@ -65,10 +72,15 @@ def as_one(parts: Shards) -> Any:
     """For a checkpoint, in which it is one variable whatever the number of its parts."""
     if len(parts) == 1:
         return parts[0]
-    if not hasattr(parts[0], "_whole"):
-        bare = [tf_variables.bare_variable(part) for part in parts]
+    bare = [tf_variables.bare_variable(part) for part in parts]
+    if not hasattr(parts[0], "_whole") or parts[0]._whole.variables[-1] is not bare[-1]:
         parts[0]._whole = tf_variables.ShardedVariable(bare)
     return parts[0]._whole
+
+
+def shape_of_whole(parts: Shards) -> tuple[int, ...]:
+    rows = [sum(part.shape[0] for part in parts)] if len(parts[0].shape) else []
+    return (*rows, *parts[0].shape[1:])
 
 
 def read_whole(parts: Shards) -> Any:
@@ -80,8 +92,7 @@ def assign_whole(parts: Shards, array: Any) -> None:
     if len(parts) == 1:
         parts[0].assign(array)
         return
-    partition = Partition.of_shards(parts)
-    if (found := np.shape(array)) != (shape := (sum(partition.sizes), *parts[0].shape[1:])):
+    if (found := np.shape(array)) != (shape := shape_of_whole(parts)):
         raise ValueError(f"The table has shape {found}, but {parts[0].path} has {shape}.")
-    for part, rows in zip(parts, partition.cut(np.asarray(array)), strict=True):
+    for part, rows in zip(parts, Partition.of_shards(parts).cut(np.asarray(array)), strict=True):
         part.assign(rows)

@@ -52,6 +52,10 @@ class Table:
         """An optimizer's first look at a gradient."""
         return gradient
 
+    def row_norms(self, ids: tf.Tensor, padding: int | None) -> tf.Tensor | None:
+        """As in `Backend`."""
+        return None
+
     # Retrieval scans the rows, and draws some.
 
     @property

@@ -51,7 +51,7 @@ class Copy(Source):
         """Each key's row in the accumulator's type, and whether the table holds it."""
         source, places, exists = self.find(flat := tf.reshape(keys, [-1]))
         rows = source.rows(places)
-        if self.options.unseen != "zeros":
+        if self.options.unseen == "initial":
             # Only for the keys that need it, after one more for all the others.
             unseen = tf.pad(tf.gather(flat, tf.where(~exists)[:, 0]), [[1, 0]])
             firsts = self._first_values(_first_values.salted(unseen, self.salt))
@@ -74,7 +74,7 @@ class Copy(Source):
         found = [copy.find(own.ids) for copy, own in zip(sources, entries, strict=True)]
         pairs = zip(found, entries, strict=True)
         sums = [each.source.sums(Entries(each.places, own.bag_of, own.bags)) for each, own in pairs]
-        if sources[0].options.unseen == "zeros":
+        if sources[0].options.unseen != "initial":
             return sums
 
         def with_first_values() -> list[tf.Tensor]:
@@ -121,7 +121,7 @@ class Frozen(Copy):
         return Found(Floats(self._values), places, exists)
 
     def rows(self, ids: tf.Tensor) -> tf.Tensor:
-        if self.options.unseen != "zeros":
+        if self.options.unseen == "initial":
             return super().rows(ids)
         source, places, _ = self.find(ids)  # Without a reshape, in which ONNX misreads a size of 0.
         return source.rows(places)

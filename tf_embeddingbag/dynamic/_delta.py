@@ -27,6 +27,8 @@ class Delta:
         stamp: Names this delta.
         follows: The stamp of the one before, or None if this one holds the whole table.
         version: Of its format.
+        strings: Those of `keys`, from a table with `keep_strings`.
+        shared_row: From a table with `unseen="shared"`.
     """
 
     keys: tf.Tensor
@@ -37,13 +39,21 @@ class Delta:
     stamp: int
     follows: int | None
     version: int = _VERSION
+    strings: tf.Tensor | None = None
+    shared_row: tf.Tensor | None = None
 
 
-def export(storage: Storage, path: str | os.PathLike[str] | None, full: bool) -> Delta:
+def export(
+    storage: Storage, shared_row: Any, path: str | os.PathLike[str] | None, full: bool
+) -> Delta:
     check_eager("export_delta")
     last = storage.stamps().exported
     storage.set_stamps(exported=NO_STAMP)  # If this fails, the next delta makes up for it.
     delta = _take(storage, None if full or last == NO_STAMP else last)
+    if storage.options.keep_strings:
+        delta = dataclasses.replace(delta, strings=storage.strings(delta.keys))
+    if shared_row is not None:
+        delta = dataclasses.replace(delta, shared_row=tf.constant(shared_row.numpy()))
     if path is not None:
         _write(delta, path)
     storage.set_stamps(exported=delta.stamp)
@@ -59,7 +69,7 @@ def _take(storage: Storage, follows: int | None) -> Delta:
     return Delta(keys, values, removed, key_dtype, int(storage.seed()), stamp, follows)
 
 
-def apply(storage: Storage, delta: Delta) -> None:
+def apply(storage: Storage, shared_row: Any, delta: Delta) -> None:
     check_eager("apply_delta")
     options = storage.options
     found = f"{delta.key_dtype} keys and rows of {delta.values.shape[-1]} {delta.values.dtype.name}"
@@ -76,12 +86,22 @@ def apply(storage: Storage, delta: Delta) -> None:
             "with one from export_delta(full=True)."
         )
     storage.edit(delta.keys, delta.values, delta.removed_keys, delta.follows is None, delta.seed)
+    if options.keep_strings and delta.strings is not None:
+        storage.keep_strings(delta.strings)
+    if shared_row is not None and delta.shared_row is not None:
+        shared_row.assign(delta.shared_row)
     storage.set_stamps(applied=delta.stamp)
     if delta.follows == stamps.exported:  # This is a restored copy of the table that gave it.
         storage.set_stamps(exported=NO_STAMP)
 
 
 def _write(delta: Delta, path: str | os.PathLike[str]) -> None:
+    optional = {}
+    if delta.strings is not None:
+        optional["strings"] = np.frombuffer(b"".join(delta.strings.numpy()), np.uint8)
+        optional["string_lengths"] = tf.strings.length(delta.strings).numpy()
+    if delta.shared_row is not None:
+        optional["shared_row"] = np.asarray(delta.shared_row).view(np.uint8)
     with files.replacing_file(path) as partial, partial.open("wb") as file:
         np.savez(
             file,
@@ -92,6 +112,7 @@ def _write(delta: Delta, path: str | os.PathLike[str]) -> None:
             removed_keys=delta.removed_keys.numpy(),
             dtypes=[delta.key_dtype, delta.values.dtype.name],
             numbers=[delta.seed, delta.stamp, -1 if delta.follows is None else delta.follows],
+            **optional,
         )
 
 
@@ -111,11 +132,20 @@ def _parse(archive: Any) -> Delta:
     key_dtype, dtype = archive["dtypes"].tolist()
     seed, stamp, follows = archive["numbers"].tolist()
     keys, removed = (tf.constant(archive[name], tf.int64) for name in ("keys", "removed_keys"))
-    values = tf.constant(archive["values"].view(tf.as_dtype(dtype).as_numpy_dtype))
+    element = tf.as_dtype(dtype).as_numpy_dtype
+    values = tf.constant(archive["values"].view(element))
     if values.shape[:-1] != keys.shape or (keys.shape.rank, removed.shape.rank) != (1, 1):
         raise ValueError("Its keys and values do not match.")
     follows = None if follows < 0 else follows
-    return Delta(keys, values, removed, key_dtype, seed, stamp, follows, version)
+    strings = shared_row = None
+    if "strings" in archive:
+        text, lengths = archive["strings"].tobytes(), archive["string_lengths"].astype(np.int64)
+        strings = tf.strings.substr(text, np.cumsum(lengths) - lengths, lengths)
+    if "shared_row" in archive:
+        shared_row = tf.reshape(archive["shared_row"].view(element), [1, values.shape[1]])
+    return Delta(
+        keys, values, removed, key_dtype, seed, stamp, follows, version, strings, shared_row
+    )
 
 
 def check_eager(method: str) -> None:

@@ -1,6 +1,5 @@
 """The gradients of lookups in dynamic tables. They go to the anchor, with keys for indices."""
 
-import contextlib
 from typing import Any
 
 import tensorflow as tf
@@ -11,18 +10,18 @@ from tf_embeddingbag._backends.partition import Partition
 from tf_embeddingbag._framework import distribute
 from tf_embeddingbag._framework.library import ops
 
-for _op in ("Size", "Export", "Edit", "KeysAt"):
+for _op in ("Size", "Stats", "Occurrences", "Strings", "Export", "Edit", "KeysAt"):
     tf.no_gradient(f"DynamicTable{_op}")
 
 
-def _anchor_gradient(
-    handle: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, occurrences: tf.Tensor | None
-) -> tf.IndexedSlices:
-    """With `occurrences`, also counts them, before any update can see the gradient."""
-    scope = contextlib.nullcontext()
-    if occurrences is not None and (seen := distribute.from_all_workers([keys, occurrences])):
-        scope = tf.control_dependencies([ops.dynamic_table_count(handle, *seen)])
-    with scope:
+def _count(handle: tf.Tensor, keys: tf.Tensor, occurrences: tf.Tensor) -> tf.Operation | None:
+    seen = distribute.from_all_workers([keys, occurrences])
+    return seen and ops.dynamic_table_count(handle, *seen)
+
+
+def _anchor_gradient(keys: tf.Tensor, values: tf.Tensor, counter: Any) -> tf.IndexedSlices:
+    """No update sees it before its keys are counted."""
+    with tf.control_dependencies([] if counter is None else [counter]):
         dim = tf.shape(values)[1] if values.shape[1] is None else values.shape[1]
         return tf.IndexedSlices(values, tf.identity(keys), tf.convert_to_tensor([0, dim]))
 
@@ -32,11 +31,9 @@ def _rows(call: Call) -> dict[str, Any]:
     handle, keys, anchor, occurrences = call.inputs
     keys = tf.reshape(keys, [-1])
     values = tf.reshape(tf.convert_to_tensor(call.upstream.values), [-1, anchor.shape[1]])
-    if not call.op.get_attr("counts_occurrences"):
-        occurrences = None
-    elif occurrences.shape == [0]:
-        occurrences = tf.ones_like(keys)
-    return {"anchor": _anchor_gradient(handle, keys, values, occurrences)}
+    occurrences = tf.ones_like(keys) if occurrences.shape == [0] else occurrences
+    counter = _count(handle, keys, occurrences) if call.op.get_attr("counts_occurrences") else None
+    return {"anchor": _anchor_gradient(keys, values, counter)}
 
 
 @gradient_of("DynamicEmbeddingBag")
@@ -69,8 +66,7 @@ def _bags(call: Call) -> dict[str, Any]:
         result.weights_grad[0] if wants_weights else None,
     )
     if wants_table:
-        occurrences = keys.occurrences if call["counts_occurrences"] else None
-        of_rows = _anchor_gradient(handle, keys.distinct, of_rows, occurrences)
-        if occurrences is None:  # Counting has grouped the keys already.
-            of_rows = call.noted(of_rows, reader)
+        counts = call["counts_occurrences"]
+        counter = _count(handle, keys.distinct, keys.occurrences) if counts else None
+        of_rows = call.noted(_anchor_gradient(keys.distinct, of_rows, counter), reader, counter)
     return {"anchor": of_rows, "weights": of_weights}

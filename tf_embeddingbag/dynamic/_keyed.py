@@ -7,14 +7,14 @@ import tensorflow as tf
 
 from tf_embeddingbag._backends.choice import choose_backend
 from tf_embeddingbag._backends.compiled import rereading
-from tf_embeddingbag._backends.compiled.calls import lookup_arguments, run_fused, run_search
+from tf_embeddingbag._backends.compiled.calls import lookup_arguments, run_search
 from tf_embeddingbag._backends.partition import Partition, Split
 from tf_embeddingbag._backends.portable import scans
 from tf_embeddingbag._backends.requests import Hits, Request, Search, Step, grouped
 from tf_embeddingbag._backends.serving import pooling as serving
 from tf_embeddingbag._backends.serving.fused import Job
-from tf_embeddingbag._backends.uses import uses_of, uses_to_fuse
-from tf_embeddingbag._framework import autodiff, tracing
+from tf_embeddingbag._backends.uses import uses_of
+from tf_embeddingbag._framework import autodiff, distribute, tracing
 from tf_embeddingbag._framework.library import ops
 from tf_embeddingbag._framework.slices import is_sparse
 from tf_embeddingbag._inputs.bags import (
@@ -31,13 +31,13 @@ from tf_embeddingbag._inputs.tensors import (
     AnyTensor,
     accumulator_dtype,
     as_any_tensor,
-    as_float64,
     as_floats,
     as_weights,
     map_values,
+    require_dense,
 )
 from tf_embeddingbag._tables.table import Lookup, Table, Training
-from tf_embeddingbag.dynamic import _copies
+from tf_embeddingbag.dynamic import _copies, _updates
 from tf_embeddingbag.dynamic._keys import as_keys
 from tf_embeddingbag.dynamic._storage import Storage
 
@@ -53,6 +53,10 @@ for _op in (
     "TableExport",
     "TableLookup",
     "TableKeysAt",
+    "TableOccurrences",
+    "TableReadState",
+    "TableStats",
+    "TableStrings",
     "TableSeed",
     "TableSize",
     "TopRows",
@@ -68,9 +72,12 @@ class KeyedTable(Table):
     def __init__(self, storage: Storage, anchor: Any = None, counts: bool = True) -> None:
         self.storage, self.anchor, self.dtype = storage, anchor, storage.options.dtype
         self.backend = choose_backend("CPU:0")
-        self._counts = counts and storage.options.counts_occurrences
+        self._counts = counts  # Whether its lookups are occurrences, and join the statistics.
+        self._strings: list[tf.Tensor] = []  # Those of its lookups that the table is to keep.
 
     def as_ids(self, ids: Any) -> AnyTensor:
+        if (strings := self.storage.strings_among(ids)) is not None:
+            self._strings.append(strings)
         return as_keys(ids, self.storage.options.key_dtype)
 
     def lookup(self, indices: Any, weights: Any, keep: Any = None, **options: Any) -> Lookup:
@@ -93,41 +100,51 @@ class KeyedTable(Table):
 
     def gather(self, keys: Any) -> tuple[tf.Tensor, tf.Tensor]:
         """Each key's row, and whether the table holds it."""
-        storage, keys = self.storage, self.storage.dense_keys(keys)
+        storage, keys = self.storage, require_dense(self.as_ids(keys), "keys")
         if copy := _copies.copy_of(storage):
             rows, exists = copy.gather(keys)
             return tf.cast(rows, self.dtype), exists
         anchor, counts = self._read_anchor(), self._counts
         if len(storage.shards) == 1:
-            return tuple(ops.dynamic_table_lookup(storage.handles[0], keys, anchor, [], counts))
+            return tuple(
+                ops.dynamic_table_lookup(storage.handles[0], keys, anchor, [], counts, counts)
+            )
         rows, exists = self._gather_distinct(split := storage.partition.split(keys), anchor)
         return tf.gather(with_dense_gradient(rows), split.numbers), tf.gather(exists, split.numbers)
 
     def pool(self, bags: Bags, pooling: Pooling) -> tf.Tensor:
         if copy := _copies.copy_of(self.storage):
-            return serving.pool_all([Job(copy, bags, pooling)])[0]
+            return tf.cast(serving.pool_all([self._job(copy, bags, pooling)])[0], self.dtype)
         if self._pools_in_place(bags, pooling):
             return _in_one_op({"": Lookup(self, bags, pooling)})[0]
         anchor = self._read_anchor()
         split = self.storage.partition.split(bags.ids, pooling.padding_index)
-        rows, _ = self._gather_distinct(split, anchor)
-        return self.backend.pool(Request(rows, *renumbered(bags, pooling, split.numbers)))
+        rows, numbers = self._to_pool(*self._gather_distinct(split, anchor), split.numbers)
+        return self.backend.pool(Request(rows, *renumbered(bags, pooling, numbers)))
+
+    def _job(self, copy: _copies.Copy, bags: Bags, pooling: Pooling) -> Job:
+        return Job(copy, bags, pooling)
+
+    def _to_pool(self, rows: tf.Tensor, exists: tf.Tensor, numbers: tf.Tensor) -> tuple[Any, Any]:
+        """Given the rows of the distinct keys, and each key's number among them."""
+        return rows, numbers
 
     def _pools_in_place(self, bags: Bags, pooling: Pooling) -> bool:
         # Forward mode takes no op with a table's handle and a tangent.
         is_copied = rereading.needs_a_copy(bags, pooling) or autodiff.has_tangent(bags.weights)
         return len(self.storage.shards) == 1 and not is_copied
 
-    def _kind(self) -> tuple[tf.DType, str]:
+    def _kind(self) -> tuple[tf.DType, str, bool]:
         """Tables of one shard can share an op if these agree."""
-        return self.dtype, self.storage.shards[0].device
+        return self.dtype, self.storage.shards[0].device, self._counts
 
     @classmethod
     def pool_all(cls, lookups: dict[str, Any]) -> dict[str, tf.Tensor]:
         copies = [_copies.copy_of(lookup.table.storage) for lookup in lookups.values()]
         pairs = zip(copies, lookups.values(), strict=True)
-        if jobs := [Job(copy, own.bags, own.pooling) for copy, own in pairs if copy]:
-            return dict(zip(lookups, serving.pool_all(jobs), strict=True))
+        if jobs := [own.table._job(copy, own.bags, own.pooling) for copy, own in pairs if copy]:
+            results = zip(lookups.items(), serving.pool_all(jobs), strict=True)
+            return {label: tf.cast(rows, own.table.dtype) for (label, own), rows in results}
         # Eagerly, a gradient could not tell which results of one op the loss leaves out.
         is_apart = tf.executing_eagerly() and autodiff.is_recording()
         items = [item for item in lookups.items() if item[1].table._pools_in_place(*item[1][1:])]
@@ -175,13 +192,26 @@ class KeyedTable(Table):
                 "Forward mode needs a tangent for each row, and a dynamic table's weight has no "
                 "rows. Leave it out of the primals, or make the result of the lookup a primal."
             )
-        return value
+        return self._keeping_strings(value) if self._strings and not tracing.is_saving() else value
+
+    def _keeping_strings(self, anchor: tf.Tensor) -> tf.Tensor:
+        """Returns it, such that its gradient gives the table the strings. Reading must not."""
+        strings = tf.concat(self._strings, axis=0)
+
+        def gradient(upstream: Any) -> Any:
+            if (seen := distribute.strings_from_all_workers(strings)) is not None:
+                self.storage.keep_strings(seen, waits=True)
+            return upstream
+
+        return tf.custom_gradient(lambda own: (tf.identity(own), gradient))(anchor)
 
     def _gather_distinct(self, split: Split, anchor: tf.Tensor) -> list[tf.Tensor]:
         counts = self._counts
         shares = self.storage.handles, split.ids(), split.shares(split.occurrences)
         found = [
-            ops.dynamic_table_lookup(handle, keys, anchor, occurrences if counts else [], counts)
+            ops.dynamic_table_lookup(
+                handle, keys, anchor, occurrences if counts else [], counts, counts
+            )
             for handle, keys, occurrences in zip(*shares, strict=True)
         ]
         return [split.join(pieces) for pieces in zip(*found, strict=True)]
@@ -204,33 +234,7 @@ class KeyedTable(Table):
 
     @classmethod
     def update_all(cls, steps: Sequence[Training]) -> None:
-        fused = []
-        for table, step, given in steps:
-            gradient = table.receive(given)
-            if uses := uses_to_fuse(gradient, table.storage.handles[0]):
-                fused.append((table, step, uses))
-            else:
-                table._update_from_slices(step, gradient)
-        for group in grouped(fused, lambda own: (own[0]._kind(), own[1].kind())):
-            tables, (step, *_), shares = zip(*group, strict=True)
-            run_fused(
-                ops.dynamic_embedding_bag_update,
-                shares,
-                [table.storage.handles[0] for table in tables],
-                as_float64(step.initial_slots),
-                uses=list(map(len, shares)),
-                **step.op_arguments(),
-            )
-
-    def _update_from_slices(self, step: Step, gradient: tf.IndexedSlices) -> None:
-        keys, values = [gradient.indices], [gradient.values]
-        if len(self.storage.shards) > 1:
-            split = self.storage.partition.split(gradient.indices)
-            keys, values = split.ids(), split.shares(split.sums(gradient.values))
-        initial = as_float64(step.initial_slots)
-        # Also a shard without keys takes the step, so that its own keys age.
-        for share in zip(self.storage.handles, keys, values, strict=True):
-            ops.dynamic_table_update(*share, initial, T=self.dtype, **step.op_arguments())
+        _updates.apply([(table.storage, step, table.receive(own)) for table, step, own in steps])
 
 
 def _in_one_op(lookups: dict[str, Any]) -> list[tf.Tensor]:
@@ -240,9 +244,9 @@ def _in_one_op(lookups: dict[str, Any]) -> list[tf.Tensor]:
     arguments = lookup_arguments(requests)
     arguments["anchor"] = [table._read_anchor() for table in tables]
     arguments["counts_occurrences"] = [table._counts for table in tables]
-    handles = [table.storage.handles[0] for table in tables]
+    handles, counts = [table.storage.handles[0] for table in tables], tables[0]._counts
     with asserting([check for request in requests for check in request.bags.checks]):
-        return list(ops.dynamic_embedding_bag(handles, **arguments).output)
+        return list(ops.dynamic_embedding_bag(handles, counts_unseen=counts, **arguments).output)
 
 
 def keyed_pooling(padding_index: Any = None, **options: Any) -> Pooling:

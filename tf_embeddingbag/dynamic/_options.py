@@ -41,6 +41,7 @@ class Options:
     expire_after: int | None = None
     admit_after: int = 1
     unseen: str = "initial"
+    keep_strings: bool = False
 
     def __post_init__(self) -> None:
         self.dim = integer("dim", self.dim, 1, _MAX_DIM)
@@ -58,11 +59,10 @@ class Options:
         if self.expire_after is not None:
             self.expire_after = integer("expire_after", self.expire_after)
         self.admit_after = integer("admit_after", self.admit_after, 1, _MAX_ADMIT_AFTER)
-        self.unseen = choice("unseen", self.unseen, ("initial", "zeros"))
-
-    @property
-    def counts_occurrences(self) -> bool:
-        return self.evict == "frequency" or self.admit_after > 1
+        self.unseen = choice("unseen", self.unseen, ("initial", "zeros", "skip", "shared"))
+        self.keep_strings = bool(self.keep_strings)
+        if self.keep_strings and self.key_dtype != tf.string:
+            raise ValueError(f"keep_strings needs key_dtype='string', not {self.key_dtype.name!r}.")
 
     def config(self) -> dict[str, Any]:
         return {
@@ -96,7 +96,8 @@ class Options:
             "initializer": distribution,
             "initializer_values": values,
             "seed": self.seed,
-            "unseen": self.unseen,
+            # The other two are built on these: see _cold_start.py.
+            "unseen": "initial" if self.unseen in ("initial", "skip") else "zeros",
             "max_size": max_size,
             "evict": self.evict,
             "expire_after": self.expire_after or 0,

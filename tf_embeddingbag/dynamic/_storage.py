@@ -12,7 +12,7 @@ from tf_embeddingbag._framework import distribute, saving
 from tf_embeddingbag._framework.library import ops
 from tf_embeddingbag._inputs.checks import Check, are_equal, asserting
 from tf_embeddingbag._inputs.ids import ascending_order
-from tf_embeddingbag._inputs.tensors import as_floats, require_dense
+from tf_embeddingbag._inputs.tensors import as_any_tensor, as_floats, require_dense
 from tf_embeddingbag.dynamic._keys import as_keys
 from tf_embeddingbag.dynamic._options import Options
 
@@ -27,6 +27,9 @@ class Stamps(NamedTuple):
 
 
 NO_STAMP, UNRECORDED = -1, -2
+
+# As DynamicTableStats gives them.
+_STATS = ("keys", "bytes", "admitted", "evicted", "expired", "unseen")
 
 
 class Shard(saving.Resource):
@@ -68,6 +71,40 @@ class Storage(saving.SavedInParts):
     def size(self) -> tf.Tensor:
         return tf.add_n([shard.size() for shard in self.shards])
 
+    def stats(self) -> dict[str, tf.Tensor]:
+        totals = tf.add_n(list(map(ops.dynamic_table_stats, self.handles)))
+        return dict(zip(_STATS, tf.unstack(totals, len(_STATS)), strict=True))
+
+    def occurrences(self, keys: tf.Tensor) -> tf.Tensor:
+        return self._ask(ops.dynamic_table_occurrences, keys)
+
+    def strings(self, keys: tf.Tensor) -> tf.Tensor:
+        return self._ask(ops.dynamic_table_strings, keys)
+
+    def _ask(self, op: Any, keys: tf.Tensor) -> tf.Tensor:
+        if len(self.shards) == 1:
+            return op(self.handles[0], keys)
+        split = self.partition.split(keys)
+        return tf.gather(split.join(list(map(op, self.handles, split.ids()))), split.numbers)
+
+    def keep_strings(self, strings: tf.Tensor, waits: bool = False) -> tf.Operation | None:
+        """For a vector. With `waits`, also for the keys that a coming step admits."""
+        shares = zip(
+            self.handles, *self.partition.deal(self.dense_keys(strings), strings), strict=True
+        )
+        return tf.group([ops.dynamic_table_keep_strings(*share, waits) for share in shares])
+
+    def strings_among(self, given: Any) -> tf.Tensor | None:
+        """A vector, if these keys in any form are strings that the table is to keep."""
+        if (
+            not self.options.keep_strings
+            or (keys := as_any_tensor(given, tf.int64)).dtype != tf.string
+        ):
+            return None
+        while not isinstance(keys, tf.Tensor):
+            keys = keys.values
+        return tf.reshape(keys, [-1])
+
     def keys_at(self, places: tf.Tensor) -> tf.Tensor:
         """In no set order. Each key has one place below `size`, until the table changes."""
         found = []
@@ -105,7 +142,7 @@ class Storage(saving.SavedInParts):
         return require_dense(as_keys(keys, self.options.key_dtype), "keys")
 
     def upsert(self, keys: Any, values: Any) -> tf.Operation | None:
-        keys, dim = self.dense_keys(keys), self.options.dim
+        keys, strings, dim = self.dense_keys(keys), self.strings_among(keys), self.options.dim
         values = as_floats(values, self.options.dtype)
         if keys.shape == values.shape == [0]:
             values = tf.reshape(values, [0, dim])
@@ -115,14 +152,18 @@ class Storage(saving.SavedInParts):
         expected, found = tf.concat([tf.shape(keys), [dim]], axis=0), tf.shape(values)
         check = Check(are_equal(expected, found), [text, "Expected, and found:", expected, found])
         with asserting([] if tf.executing_eagerly() else [check]):
-            return self.edit(tf.reshape(keys, [-1]), tf.reshape(values, [-1, dim]))
+            edit = self.edit(tf.reshape(keys, [-1]), tf.reshape(values, [-1, dim]))
+        with tf.control_dependencies([edit]):
+            return edit if strings is None else self.keep_strings(strings)
 
     def remove(self, keys: Any) -> tf.Operation | None:
         return self.edit(removed=tf.reshape(self.dense_keys(keys), [-1]))
 
     def items(self) -> tuple[tf.Tensor, tf.Tensor]:
-        """The keys, in the table's type if that is an integer, and their rows."""
+        """The keys, in the table's type unless it keeps only fingerprints, and their rows."""
         keys, values, _ = self.export()
+        if self.options.keep_strings:
+            return self.strings(keys), values
         return (tf.cast(keys, tf.int32) if self.options.key_dtype == tf.int32 else keys), values
 
     def export(self, with_values: bool = True) -> list[tf.Tensor]:

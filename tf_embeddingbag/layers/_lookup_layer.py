@@ -10,14 +10,15 @@ from tf_embeddingbag._inputs.ids import check_id_dtype
 from tf_embeddingbag._inputs.tensors import as_any_tensor
 from tf_embeddingbag._tables.items import ItemsOwner
 from tf_embeddingbag._tables.sharing import SharingLayer
-from tf_embeddingbag.layers import _ids
+from tf_embeddingbag._tables.table import Lookup
+from tf_embeddingbag.layers import _ids, _row_regularizer
 
 # Of a layer's config, and of its weights in Keras's files. Version 1 says none. In it, `mask_zero`
 # left nothing out and no mask was sent.
 VERSION = 2
 
 
-class LookupLayer(SharingLayer, ItemsOwner):
+class LookupLayer(SharingLayer, keras_layers.WithLateLosses, ItemsOwner):
     """Takes ids in any form, and gives a vector of `output_dim` for each bag or each id."""
 
     output_dim: int
@@ -25,13 +26,15 @@ class LookupLayer(SharingLayer, ItemsOwner):
     padding_index: Any
     max_norm: float | None
 
-    def __init__(self, send_mask: bool = True, **kwargs: Any) -> None:
+    def __init__(self, send_mask: bool = True, row_regularizer: Any = None, **kwargs: Any) -> None:
         kwargs.pop("config_version", None)
         # Autocasting would round the weights of ids to 16 bits, in which 70000 is infinite.
         super().__init__(**{**kwargs, "autocast": False})
         keras_layers.accept_python_inputs(self)
         self.supports_masking = True
         self.send_mask = send_mask
+        self.row_regularizer = keras.regularizers.get(row_regularizer)
+        self._reads = _row_regularizer.Reads()
         self._id_count_varies = False
         self._version = VERSION
         # A subclassed model makes its layers anew, so only their weights tell their version.
@@ -43,6 +46,25 @@ class LookupLayer(SharingLayer, ItemsOwner):
     def _skipped_from(self) -> int | None:
         """The number of rows, if the ids outside them are left out."""
         return None
+
+    def _has_unseen_to_skip(self) -> bool:
+        return False
+
+    def _entries_that_count(self, ids: Any, given: Any) -> Any:
+        return _ids.entries_that_count(ids, self._paddings(), [given], self._skipped_from())
+
+    def _noted(self, lookup: Lookup) -> Lookup:
+        """Each lookup goes through here, for the row regularizer."""
+        if self.row_regularizer is not None and self.trainable_weights:
+            self._reads.note(lookup)
+        return lookup
+
+    def _late_losses(self) -> list[tf.Tensor]:
+        lookups = self._reads.of_training() if self.row_regularizer is not None else []
+        return [_row_regularizer.penalty(self.row_regularizer, lookups)] if lookups else []
+
+    def _forget_calls(self) -> None:
+        self._reads.clear()
 
     def _pools(self, pool: bool | None) -> bool:
         """Given the argument of `call`, or None if there was none."""
@@ -97,12 +119,12 @@ class LookupLayer(SharingLayer, ItemsOwner):
         if pool:  # A mask of whole bags goes on. One of ids ends with the axis that it described.
             mask = _ids.as_mask(given)
             return mask if mask is not None and mask.shape.rank == ids.shape.rank - 1 else None
-        kept = _ids.entries_that_count(ids, self._paddings(), [given], self._skipped_from())
-        return _ids.to_keras_mask(ids, kept)
+        return _ids.to_keras_mask(ids, self._entries_that_count(ids, given))
 
     def _symbolic_mask_for(self, ids: keras.KerasTensor, given: Any, pool: bool) -> Any:
         """Only where it is exact, since Keras may keep it. Each call on data makes its own."""
-        is_plain = tf.as_dtype(ids.dtype).is_integer and not (ids.sparse or self._skipped_from())
+        skips = self._skipped_from() or self._has_unseen_to_skip()
+        is_plain = tf.as_dtype(ids.dtype).is_integer and not (ids.sparse or skips)
         if not (self.send_mask and is_plain and len(ids.shape) >= 2) or pool or given is not None:
             return None
         return (
@@ -133,6 +155,8 @@ class LookupLayer(SharingLayer, ItemsOwner):
 
     def get_config(self) -> dict[str, Any]:
         own = {"config_version": VERSION, "send_mask": self.send_mask}
+        if self.row_regularizer is not None:
+            own["row_regularizer"] = keras.regularizers.serialize(self.row_regularizer)
         return {**super().get_config(), **self._sharing_config(), **own}
 
     @classmethod

@@ -3,14 +3,14 @@
 import weakref
 from typing import Any
 
+import keras
 import tensorflow as tf
 
-from tf_embeddingbag._framework.keras_layers import RisingMean
 from tf_embeddingbag._inputs.ids import ascending_order
 from tf_embeddingbag.layers._pairs import Pairs
 
 
-class RankingMean(RisingMean):
+class RankingMean(keras.metrics.Mean):
     """Stays out of the logs of a step that does not feed it, where a mean would show 0."""
 
     def __init__(self, name: str, dtype: Any = None) -> None:
@@ -25,7 +25,8 @@ class RankingMean(RisingMean):
     def result(self) -> Any:
         if tf.executing_eagerly():
             return super().result() if self.count > 0 else {}
-        return {} if self._trace.is_current() and not self._trace.is_fed else super().result()
+        is_known = self._trace.graph is None or self._trace.is_current()
+        return {} if is_known and not self._trace.is_fed else super().result()
 
 
 class _Trace:

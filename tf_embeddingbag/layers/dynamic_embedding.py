@@ -8,9 +8,10 @@ import keras
 import tensorflow as tf
 
 from tf_embeddingbag._inputs.ids import without_stand_ins
-from tf_embeddingbag._inputs.tensors import AnyTensor, as_any_tensor, as_weights
+from tf_embeddingbag._inputs.tensors import AnyTensor, as_any_tensor, as_weights, map_values
 from tf_embeddingbag._tables.items import Items
 from tf_embeddingbag._tables.table import Lookup
+from tf_embeddingbag.dynamic._cold_start import Skipping
 from tf_embeddingbag.dynamic._keyed import keyed_pooling
 from tf_embeddingbag.dynamic._keys import check_key_dtype
 from tf_embeddingbag.dynamic._table import DynamicTable
@@ -35,6 +36,7 @@ class DynamicEmbedding(LookupLayer):
         padding_index: A key, integer or string, that counts nowhere and is never stored.
         max_norm: As in `embedding_bag`.
         mask_zero: Whether key 0 is the `padding_index`.
+        row_regularizer: For the distinct rows that a training batch reads.
         send_mask: Whether a sequence of vectors carries a Keras mask that hides its padding.
         **kwargs: Keras's for a layer, and without a `table` those of `DynamicTable`. Its
             `initializer` may also be spelled `embeddings_initializer`.
@@ -55,6 +57,7 @@ class DynamicEmbedding(LookupLayer):
         padding_index: int | str | None = None,
         max_norm: float | None = None,
         mask_zero: bool = False,
+        row_regularizer: Any = None,
         send_mask: bool = True,
         **kwargs: Any,
     ) -> None:
@@ -62,7 +65,8 @@ class DynamicEmbedding(LookupLayer):
             if kwargs.pop(name, None) is not None:
                 raise ValueError(
                     f"{name} would need every row at every step, so a dynamic table has none. The "
-                    "optimizer's weight_decay and the layer's max_norm work on the rows in use."
+                    "layer's row_regularizer and max_norm, and the optimizer's weight_decay, work "
+                    "on the rows in use."
                 )
         if "embeddings_initializer" in kwargs:
             kwargs["initializer"] = kwargs.pop("embeddings_initializer")
@@ -70,7 +74,7 @@ class DynamicEmbedding(LookupLayer):
         if mask_zero and padding_index not in (None, 0):
             raise ValueError(f"Pass mask_zero=True or padding_index={padding_index!r}, not both.")
         padding_index = 0 if mask_zero else padding_index
-        super().__init__(send_mask, **kwargs)
+        super().__init__(send_mask, row_regularizer, **kwargs)
         self.supports_jit = False
         pooling = keyed_pooling(
             padding_index, combiner="sum" if combiner is None else combiner, max_norm=max_norm
@@ -135,7 +139,20 @@ class DynamicEmbedding(LookupLayer):
         keep = _ids.entries_that_count(keys, [], masks)
         if not pool:
             keys, weights, keep = map(_ids.as_single_bags, (keys, weights, keep))
-        return table.lookup(keys, weights, keep, **self._options(pool, self.padding_index))
+        options = self._options(pool, self.padding_index)
+        return self._noted(table.lookup(keys, weights, keep, **options))
+
+    def _has_unseen_to_skip(self) -> bool:
+        return self.table.storage.options.unseen == "skip"
+
+    def _entries_that_count(self, ids: Any, given: Any) -> Any:
+        kept = super()._entries_that_count(ids, given)
+        with self._reading(self.table):
+            table = self.table._table()
+        if not isinstance(table, Skipping):
+            return kept
+        held = map_values(lambda keys: tf.cast(table.uncounted().gather(keys)[1], tf.int64), ids)
+        return held if kept is None else map_values(tf.multiply, held, kept)
 
     def _items(self) -> Items:
         with self._reading(self.table):

@@ -19,7 +19,7 @@ from tf_embeddingbag._tables.fixed import QuantizedTable
 from tf_embeddingbag._tables.items import Items
 from tf_embeddingbag._tables.kinds import table_of
 from tf_embeddingbag._tables.table import Lookup, Table
-from tf_embeddingbag.layers import _ids, _quantization, _sharding
+from tf_embeddingbag.layers import _growth, _ids, _quantization, _sharding
 from tf_embeddingbag.layers._lookup_layer import LookupLayer, check_rank
 
 _NO_LORA = (
@@ -45,6 +45,7 @@ class EmbeddingBag(PrefersKernels, saving.ChoosingChildren, LookupLayer):
         mask_zero: Whether id 0 is padding, beside any `padding_index`.
         combiner: As in `embedding_bag`; so are `padding_index`, `max_norm` and `out_of_range`.
         weights: The first values of the table, `[input_dim, output_dim]`, or a list with those.
+        row_regularizer: For the distinct rows that a training batch reads, and so sparse.
         send_mask: Whether a sequence of vectors carries a Keras mask that hides its padding.
 
     Call arguments:
@@ -69,13 +70,14 @@ class EmbeddingBag(PrefersKernels, saving.ChoosingChildren, LookupLayer):
         max_norm: float | None = None,
         out_of_range: str = "error",
         weights: Any = None,
+        row_regularizer: Any = None,
         send_mask: bool = True,
         **kwargs: Any,
     ) -> None:
         if kwargs.pop("lora_rank", None):
             raise NotImplementedError(_NO_LORA)
         kwargs.pop("input_length", None)  # As in Keras, where it has no effect either.
-        super().__init__(send_mask, **kwargs)
+        super().__init__(send_mask, row_regularizer, **kwargs)
         self.input_dim = integer("input_dim", input_dim)
         self.output_dim = integer("output_dim", output_dim)
         if isinstance(embeddings_initializer, str) and embeddings_initializer in COMBINERS:
@@ -125,8 +127,12 @@ class EmbeddingBag(PrefersKernels, saving.ChoosingChildren, LookupLayer):
         raise NotImplementedError(_NO_LORA)
 
     def _suits_xla(self) -> bool:
-        """Not with ragged or sparse ids, for each number of which XLA would compile anew."""
-        return not self._id_count_varies or portable_is_requested()
+        """Not with ragged or sparse ids, for each number of which XLA would compile anew.
+
+        Nor with a row regularizer, whose rows vary in number too.
+        """
+        varies = self._id_count_varies or self.row_regularizer is not None
+        return not varies or portable_is_requested()
 
     def build(self, input_shape: Any = None) -> None:
         if self.built:
@@ -180,7 +186,29 @@ class EmbeddingBag(PrefersKernels, saving.ChoosingChildren, LookupLayer):
         if not pool:
             ids, weights = map(_ids.as_single_bags, (ids, weights))
         options = self._options(pool, padding_index)
-        return table.lookup(ids, weights, out_of_range=self.out_of_range, **options)
+        return self._noted(table.lookup(ids, weights, out_of_range=self.out_of_range, **options))
+
+    def resize(self, input_dim: int) -> None:
+        """Adds rows, up to `input_dim`, to the table and to the slots of its optimizers.
+
+        The old rows carry on as they were. The new ones come from `embeddings_initializer`.
+        """
+        if (input_dim := integer("input_dim", input_dim)) < self.input_dim:
+            raise ValueError(
+                f"resize only grows a table, and {self.name} has {self.input_dim} rows, not "
+                f"{input_dim}. For fewer, make a new layer and pass it those to keep as weights."
+            )
+        if self.quantization_mode is not None:
+            raise ValueError(f"{self.name} is quantized. Resize it before calling quantize().")
+        if input_dim == self.input_dim:
+            return
+        self.build()
+        initializer = _growth.for_new_rows(self.embeddings_initializer)
+        # All rows, or a seed would give the new ones the values that the first ones had.
+        drawn = initializer((input_dim, self.output_dim), dtype=self.variable_dtype)
+        _growth.append_rows(self._shards(), drawn[self.input_dim :])
+        keras_layers.forget_traces(self)
+        self.input_dim, self.embeddings_initializer = input_dim, initializer
 
     def quantize(
         self, mode: str | None = None, type_check: bool = True, config: Any = None

@@ -1,5 +1,6 @@
 """The Retrieval layer."""
 
+import dataclasses
 import itertools
 import math
 from typing import Any
@@ -18,6 +19,7 @@ from tf_embeddingbag._inputs.bags import with_dense_gradient
 from tf_embeddingbag._inputs.tensors import accumulator_dtype
 from tf_embeddingbag._tables.items import ItemsOwner
 from tf_embeddingbag._tables.sharing import SharingLayer
+from tf_embeddingbag.layers._lookup_layer import LookupLayer
 from tf_embeddingbag.layers._pairs import Pairs
 from tf_embeddingbag.layers._ranking import RankingMean, recall_and_ndcg
 
@@ -123,6 +125,8 @@ class Retrieval(
 
         with self._reading(self.items):
             items = self.items._items()
+        if isinstance(self.items, LookupLayer) and self.items._trains_through(self):
+            items = dataclasses.replace(items, noted=self.items._noted)
         queries = retrieval.as_queries(queries, items)
         pairs = Pairs.of(queries, targets, mask if queries_mask is None else queries_mask, items)
         flat = retrieval.as_matrix(queries)

@@ -1,7 +1,7 @@
 """What the optimizers share: keeping a gradient sparse on its way through Keras's `apply`."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -28,6 +28,8 @@ class Rule(NamedTuple):
     slots: Sequence[str] = ()  # The optimizer's lists of them, without a leading underscore.
     settings: Sequence[Any] = ()
     initial_slots: Sequence[float] | None = None  # Where they do not start at zero.
+    # If no kernel has it: given a variable, makes the `formula` of its `Step`.
+    formula_for: Callable[[Any], Any] | None = None
 
 
 class _ScalableSlices(tf.IndexedSlices):
@@ -81,7 +83,10 @@ class SparseOptimizer(keras_optimizers.Optimizer):
             dtype = accumulator_dtype(table.dtype).name
             shape = self._slot_shape(name, variable.shape)
             with _slots.new_slot.set_to((variable, name)):
-                return self.add_variable(shape, initializer, dtype, name=f"{path}_{name}")
+                slot = self.add_variable(shape, initializer, dtype, name=f"{path}_{name}")
+        if _stands_for_a_table(variable):
+            slot._rows_are_in = variable.storage  # For a model's summary.
+        return slot
 
     def _slot_shape(self, name: str, shape: Any) -> Any:
         return shape
@@ -214,6 +219,7 @@ class SparseOptimizer(keras_optimizers.Optimizer):
                 weight_decay=amounts[own],
                 # XLA reads only 32 bits.
                 seed=(self.seed + 0x9E3779B1 * self._place_of(variable)) % 2**31,
+                formula=rule.formula_for and rule.formula_for(variable),
                 **shared,
             )
             for variable, own in zip(variables, decays, strict=True)

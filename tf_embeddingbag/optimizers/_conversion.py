@@ -5,8 +5,9 @@ from typing import Any
 import keras
 
 from tf_embeddingbag._framework import keras_optimizers
-from tf_embeddingbag.optimizers import _optimizers
+from tf_embeddingbag.optimizers import _optimizers, _slots
 from tf_embeddingbag.optimizers._base import SparseOptimizer
+from tf_embeddingbag.optimizers._generic import made_lazy
 from tf_embeddingbag.optimizers._loss_scale import LossScaleOptimizer
 
 # By exact class: a subclass may have another rule.
@@ -14,7 +15,7 @@ _COUNTERPARTS = {
     getattr(keras.optimizers, name): getattr(_optimizers, name)
     for name in _optimizers.__all__
     if hasattr(keras.optimizers, name)
-} | {keras.optimizers.AdamW: _optimizers.Adam}  # In Keras it is Adam with a default weight decay.
+}
 
 
 def from_keras(optimizer: Any) -> keras.optimizers.Optimizer:
@@ -24,11 +25,12 @@ def from_keras(optimizer: Any) -> keras.optimizers.Optimizer:
     True
 
     Args:
-        optimizer: `SGD`, `Adagrad`, `Adam`, `AdamW` or `Ftrl`, by instance or by name, or a
-            `LossScaleOptimizer` around one. One of this package's is returned as it is.
+        optimizer: Any that treats each element by itself, by instance or by name, or a
+            `LossScaleOptimizer` around one. One of this package's is returned as it is. Those
+            with a namesake here get its kernels; the others run their own step on the rows in use.
 
     Raises:
-        TypeError: The optimizer has no counterpart.
+        TypeError: Its step on a row depends on the other rows, as in `Lamb` and `Adafactor`.
     """
     source = keras.optimizers.get(optimizer)
     if isinstance(source, (SparseOptimizer, LossScaleOptimizer)):
@@ -47,10 +49,10 @@ def _with_same_settings(source: Any) -> keras.optimizers.Optimizer:
         return LossScaleOptimizer(
             inner, source.initial_scale, source.dynamic_growth_steps, source.name
         )
-    if type(source) not in _COUNTERPARTS:
-        names = ", ".join(kind.__name__ for kind in _COUNTERPARTS)
+    if len(_slots.with_inner(source)) > 1:
         raise TypeError(
-            f"{type(source).__name__} has no sparse counterpart; these do: {names}. In a "
-            "MultiOptimizer, convert the optimizers of its map."
+            f"{type(source).__name__} has no rule of its own. Convert the optimizers within it."
         )
-    return keras_optimizers.rebuilt_as(_COUNTERPARTS[type(source)], source)
+    if type(source) in _COUNTERPARTS:
+        return keras_optimizers.rebuilt_as(_COUNTERPARTS[type(source)], source)
+    return made_lazy(source)

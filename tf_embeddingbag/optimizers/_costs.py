@@ -21,9 +21,10 @@ class CostWarnings:
             if variable.constraint is not None:
                 self._warn("A constraint", variable)
         elif getattr(variable, "regularizer", None) and variable.name == "embeddings":
-            self._warn("A regularizer", variable, makes_dense=True)
+            advice = " The layer's row_regularizer takes only the rows in use."
+            self._warn("A regularizer", variable, makes_dense=True, advice=advice)
 
-    def _warn(self, cause: str, variable: Any, makes_dense: bool = False) -> None:
+    def _warn(self, cause: str, variable: Any, makes_dense: bool = False, advice: str = "") -> None:
         if cause in self._causes:
             return
         self._causes.add(cause)
@@ -34,4 +35,4 @@ class CostWarnings:
         )
         if makes_dense:
             message += " The gradient becomes dense, and gets Keras's own step, which is not lazy."
-        warnings.warn(message, stacklevel=2)
+        warnings.warn(message + advice, stacklevel=2)

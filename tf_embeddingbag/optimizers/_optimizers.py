@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tf_embeddingbag.optimizers._base import Rule, SparseOptimizer
 
-__all__ = ["SGD", "Adagrad", "Adam", "Ftrl", "RowwiseAdagrad"]
+__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Ftrl", "RMSprop", "RowwiseAdagrad"]
 
 _serializable = keras.saving.register_keras_serializable(package="tf_embeddingbag")
 
@@ -86,6 +86,24 @@ class Adam(SparseOptimizer, keras.optimizers.Adam):
         return Rule(
             "amsgrad" if self.amsgrad else "adam", slots, [self.beta_1, self.beta_2, self.epsilon]
         )
+
+
+@_serializable
+class AdamW(Adam, keras.optimizers.AdamW):
+    """`keras.optimizers.AdamW`, with lazy updates: a row decays only in the steps that use it."""
+
+
+@_serializable
+class RMSprop(SparseOptimizer, keras.optimizers.RMSprop):
+    """`keras.optimizers.RMSprop`, with lazy updates: a row's averages wait while it is not used."""
+
+    _needs_step_count = False
+
+    def _rule(self) -> Rule:
+        has_momentum = self.momentum > 0
+        name = "rmsprop" + "_centered" * self.centered + "_momentum" * has_momentum
+        others = ["momentums"] * has_momentum + ["average_gradients"] * self.centered
+        return Rule(name, ["velocities", *others], [self.rho, self.momentum, self.epsilon])
 
 
 @_serializable

@@ -20,6 +20,8 @@ from tf_embeddingbag._tables.places import Shards
 _PREFIX = "whole_"
 # In Keras's files, the key that says that tables are in the order of their names.
 _BY_NAME = "tables_by_name"
+# On the open file of a stock model: by each table's id, its list of layers and its place there.
+STOCK_PLACES = "_stock_places"
 # Which Keras 3.12 lacks.
 _MULTI_OPTIMIZER: Any = getattr(keras.optimizers, "MultiOptimizer", ())
 # The weight and the name of the slot that is being made.
@@ -66,13 +68,13 @@ class Ledger:
             for name, items in keras_optimizers.lists_by_weight(self._optimizer).items()
         }
 
-    def _cells(self, by_name: bool = True) -> dict[str, Shards]:
+    def _cells(self, names: places.Names = places.name_of) -> dict[str, Shards]:
         """Each kind of state of each table or weight, under the kind and the weight's place."""
         groups = places.group_shards(self._weights)
         return {
             f"{_PREFIX}{kind}_{place}": [column[id(weight)] for weight in group]
             for kind, column in (self._other_columns() | self._columns).items()
-            for place, group in enumerate(places.sorted_by_name(groups) if by_name else groups)
+            for place, group in enumerate(places.sorted_by_name(groups, names))
             # Only a slot that is shaped by its weight can be joined like it.
             if all(id(weight) in column for weight in group)
             and (kind in self._columns or len(group) == 1)
@@ -105,21 +107,21 @@ class Ledger:
             children = {name: own for name, own in children.items() if not _lists_variables(own)}
         return children | {name: places.as_one(parts) for name, parts in state.items()}
 
-    def _stored(self, by_name: bool) -> list[Shards]:
+    def _stored(self, names: places.Names) -> list[Shards]:
         """`optimizer.variables`, as a file of Keras's holds them."""
         self.restore_waiting()
         joined: dict[int, Shards] = {}
         for ledger in filter(None, map(ledger_of, with_inner(self._optimizer))):
             kinds = collections.defaultdict(list)
-            for name, parts in ledger._cells(by_name).items():
+            for name, parts in ledger._cells(names).items():
                 kinds[name.rpartition("_")[0]].append(parts)
-            for name, (first, *others) in ledger._cells(by_name=False).items():
+            for name, (first, *others) in ledger._cells(_unnamed).items():
                 stored = kinds[name.rpartition("_")[0]].pop(0)
                 joined |= {id(first): stored} | {id(other): [] for other in others}
         return [parts for v in self._optimizer.variables if (parts := joined.get(id(v), [v]))]
 
     def save(self, store: Any) -> None:
-        for position, parts in enumerate(self._stored(by_name=True)):
+        for position, parts in enumerate(self._stored(places.name_of)):
             store[str(position)] = places.read_whole(parts)
         if places.named_positions(places.group_shards(self._weights)):
             store[_BY_NAME] = 1
@@ -127,25 +129,43 @@ class Ledger:
     def load(self, store: Any) -> bool:
         """Returns False, and leaves it to Keras, for a file that holds shards apart, as in 0.1."""
         keys = set(store.keys())
-        stored = self._stored(by_name=_BY_NAME in keys)
-        if fits := len(keys - {_BY_NAME}) == len(stored):
-            for position, parts in enumerate(stored):
-                places.assign_whole(parts, store[str(position)])
-        return fits
+        stock_places = getattr(store, STOCK_PLACES, None)
+        names = places.name_of if _BY_NAME in keys else _unnamed
+        stored = self._stored((lambda own: stock_places.get(id(own))) if stock_places else names)
+        if len(keys - {_BY_NAME}) != len(stored):
+            return False
+        for position in range(len(stored)):
+            array = store[str(position)]
+            # Without the layers that pooled for it, a table may have moved among other weights.
+            shapes = list(map(places.shape_of_whole, stored)) if stock_places else []
+            places.assign_whole(
+                stored.pop(shapes.index(array.shape) if array.shape in shapes else 0), array
+            )
+        return True
+
+
+def _unnamed(weight: Any) -> None:
+    return None
 
 
 def ledger_of(optimizer: Any) -> Ledger | None:
     return vars(optimizer).get("_ledger")  # type: ignore[no-any-return]
 
 
+def optimizers_of(weight: keras.Variable) -> list[Any]:
+    """Those that were built for a table of our layers."""
+    optimizers = list(_with_ledgers.values())
+    return [own for own in optimizers if id(weight) in vars(own)["_ledger"]._columns["weight"]]
+
+
 def forget(weight: keras.Variable) -> None:
     """Takes a weight that is no more, and its slots, out of every optimizer."""
-    for optimizer in list(_with_ledgers.values()):
-        if (ledger := ledger_of(optimizer)) and id(weight) in ledger._columns["weight"]:
-            keras_optimizers.remove_from_optimizer(optimizer, weight)
-            ledger._weights = [each for each in ledger._weights if each is not weight]
-            for column in ledger._columns.values():
-                column.pop(id(weight), None)
+    for optimizer in optimizers_of(weight):
+        keras_optimizers.remove_from_optimizer(optimizer, weight)
+        ledger = vars(optimizer)["_ledger"]
+        ledger._weights = [each for each in ledger._weights if each is not weight]
+        for column in ledger._columns.values():
+            column.pop(id(weight), None)
 
 
 def with_inner(optimizer: Any) -> list[Any]:

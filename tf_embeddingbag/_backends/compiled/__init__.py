@@ -1,3 +1,3 @@
 """The backend of this package's own ops. Importing it registers their gradients."""
 
-from . import gradients, other_gradients, vectorization  # noqa: F401
+from . import gradients, other_gradients, penalty_gradients, vectorization  # noqa: F401

@@ -12,6 +12,7 @@ from tf_embeddingbag._backends.compiled import rereading
 from tf_embeddingbag._backends.compiled.calls import lookup_arguments, run_search
 from tf_embeddingbag._backends.compiled.plan import plan
 from tf_embeddingbag._backends.partition import Partition
+from tf_embeddingbag._backends.portable import updates
 from tf_embeddingbag._backends.requests import (
     Hits,
     Parts,
@@ -30,7 +31,14 @@ from tf_embeddingbag._inputs.checks import asserting
 from tf_embeddingbag._inputs.pooling import Pooling
 from tf_embeddingbag._inputs.tensors import TABLE_DTYPES, Matrix, shape_of
 
-for _op in ("EmbeddingBag", "EmbeddingBagGrad", "QuantizedEmbeddingBag", "TopRows"):
+for _op in (
+    "EmbeddingBag",
+    "EmbeddingBagGrad",
+    "QuantizedEmbeddingBag",
+    "RowNorms",
+    "RowNormsGrad",
+    "TopRows",
+):
     tracing.register_read_only(f"Resource{_op}")
 
 
@@ -108,6 +116,22 @@ class Compiled(Backend):
         for call in plan(distinct):
             call.run()
 
+    def update_by_formula(self, update: Update) -> None:
+        table, step, gradient = update
+        updates.apply_to_distinct(table, step, self.merge(gradient, shape_of(table)[0]))
+
+    def row_norms(self, rows: Matrix, ids: tf.Tensor, padding: int | None) -> tf.Tensor | None:
+        # Eagerly, the gradient is stored anyway, and a copy is safe from an update before it.
+        if not isinstance(rows, tf.Variable) or rows.dtype.size < 4 or tf.executing_eagerly():
+            return None
+        if autodiff.has_tangent(rows.handle):
+            return None
+        handle = tf_variables.watched_handle(rows)
+        return ops.resource_row_norms(handle, ids, rows.dtype, padding is not None, padding or 0)[0]
+
+    def distinct(self, ids: tf.Tensor) -> tf.Tensor:
+        return Partition.of_keys(1).split(ids).distinct
+
     def sum_axes(self, x: Parts, axes: list[int], keepdims: bool = False) -> Sums:
         if x.values.dtype not in TABLE_DTYPES:
             return super().sum_axes(x, axes, keepdims)
@@ -133,6 +157,8 @@ class CompiledOnGpu(Compiled):
 
     log_sum_exp = staticmethod(Backend.log_sum_exp)
     top_k = Backend.top_k
+    row_norms = Backend.row_norms
+    distinct = Backend.distinct
 
 
 def _given_or_inferred(num_segments: tf.Tensor | None) -> Any:

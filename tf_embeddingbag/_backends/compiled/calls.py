@@ -111,6 +111,8 @@ class Call:
         for each in (each for each in definition.attr if each.name not in inferred):
             is_list = each.type.startswith("list")
             arguments[each.name] = [self[each.name]] if is_list else self.op.get_attr(each.name)
+        if not inputs:  # It is the same lookup, and has been counted.
+            arguments.pop("counts_unseen", None)
         return self.outputs._make(tf.nest.flatten(getattr(ops, self.op.type)(**arguments)))
 
     # The rest is for lookups.
@@ -124,13 +126,15 @@ class Call:
         bags = Bags(inputs.indices, splits, inputs.weights if self["weighted"] else None)
         return bags, Pooling(tf.compat.as_str(self["combiner"]), self.padding(), max_norm, "skip")
 
-    def noted(self, gradient: tf.IndexedSlices, reader: tf.Tensor) -> tf.IndexedSlices:
+    def noted(
+        self, gradient: tf.IndexedSlices, reader: tf.Tensor, counter: tf.Operation | None = None
+    ) -> tf.IndexedSlices:
         """The table's gradient, which its update may then work out again once `reader` is there."""
         if not tf.is_symbolic_tensor(reader) or self.clips():
             return gradient
         upstream = tf.convert_to_tensor(self.upstream.output)
         bags, pooling = self.bags_and_pooling(upstream.dtype)
-        use = Use(self.inputs.params, bags, pooling, upstream, reader.op)
+        use = Use(self.inputs.params, bags, pooling, upstream, reader.op, counter)
         return remember(gradient, [use]) if can_fuse(pooling, upstream.dtype) else gradient
 
     def padding(self) -> int | None:

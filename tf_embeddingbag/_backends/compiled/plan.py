@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from tf_embeddingbag._backends.compiled.calls import Call, run_fused
 from tf_embeddingbag._backends.requests import Update
-from tf_embeddingbag._backends.uses import Use, uses_to_fuse
+from tf_embeddingbag._backends.uses import Penalty, Use, uses_to_fuse
+from tf_embeddingbag._framework import tracing
 from tf_embeddingbag._framework.library import has_cuda_kernels, ops
 
 
@@ -33,12 +34,17 @@ class FusedUpdate(NamedTuple):
 
     updates: list[Update]
     uses: list[Sequence[Use]]
+    penalties: list[Penalty]  # None, or one for each table.
 
     def run(self) -> None:
         counts, step = list(map(len, self.uses)), self.updates[0].step
         op, shares = ops.resource_embedding_bag_update, {}
         if max(counts) > 1:
             op, shares = ops.resource_shared_bag_update, {"uses": counts}
+        if self.penalties:
+            op, shares = ops.resource_penalized_bag_update, {"uses": counts}
+            shares["penalized_rows"] = [penalty.rows for penalty in self.penalties]
+            shares["slopes"] = [penalty.slopes for penalty in self.penalties]
         run_fused(op, self.uses, *_handles(self.updates), **shares, **step.op_arguments())
 
 
@@ -53,10 +59,12 @@ def plan(updates: Sequence[Update]) -> list[SparseUpdate | FusedUpdate]:
     for update in updates:
         table, step, gradient = update
         key = table.device, table.dtype, step.kind()
-        uses = uses_to_fuse(gradient, table.handle)
+        uses, penalties = _uses_and_penalties(update)
         if len(uses) == 1 or (uses and _is_on_cpu(table)):
-            fused.setdefault(key, FusedUpdate([], [])).updates.append(update)
-            fused[key].uses.append(uses)
+            call = fused.setdefault((*key, len(penalties)), FusedUpdate([], [], []))
+            call.updates.append(update)
+            call.uses.append(uses)
+            call.penalties.extend(penalties)
             continue
         update = update._replace(gradient=_before_merging(gradient))
         # A 16-bit table has a seed of its own.
@@ -64,6 +72,17 @@ def plan(updates: Sequence[Update]) -> list[SparseUpdate | FusedUpdate]:
         kind = (*key, update.gradient.indices.dtype) if shares_an_op else object()
         stored.setdefault(kind, SparseUpdate([])).updates.append(update)
     return [*stored.values(), *fused.values()]
+
+
+def _uses_and_penalties(update: Update) -> tuple[list[Use], list[Penalty]]:
+    """None of either, unless one op can work out all of them."""
+    handle = tf.convert_to_tensor(update.table.handle)
+    found = uses_to_fuse(update.gradient, handle)
+    penalties = [each for each in found if isinstance(each, Penalty)]
+    # A penalty's gradient is that of the rows as they were.
+    if len(penalties) > 1 or any(tracing.writers(handle, own.reader) for own in penalties):
+        return [], []
+    return [each for each in found if isinstance(each, Use)], penalties
 
 
 def _is_on_cpu(table: tf.Variable) -> bool:

@@ -89,8 +89,8 @@ def _merge(batch: Any) -> list[Any]:
 @autodiff.register_vectorization("DynamicTableLookup")
 def _table_lookup(batch: Any) -> list[Any]:
     handle, keys, anchor, occurrences = (each.t for each in batch.inputs)
-    counts = batch.get_attr("counts_occurrences")
-    found = ops.dynamic_table_lookup(handle, keys, anchor, occurrences, counts)
+    counts = map(batch.get_attr, ("counts_occurrences", "counts_unseen"))
+    found = ops.dynamic_table_lookup(handle, keys, anchor, occurrences, *counts)
     return [autodiff.stacked(each, batch.input(1).is_stacked) for each in found]
 
 

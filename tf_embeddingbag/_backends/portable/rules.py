@@ -67,6 +67,24 @@ def _adam(step: Scalars, gradient: tf.Tensor, weights: tf.Tensor, *slots: tf.Ten
     return [weights - first * rate / (tf.sqrt(new_slots[-1]) + epsilon), *new_slots]
 
 
+def _rmsprop(
+    step: Scalars,
+    gradient: tf.Tensor,
+    weights: tf.Tensor,
+    squares: tf.Tensor,
+    *others: tf.Tensor,
+    centered: bool = False,
+) -> _Rows:
+    rate, share, rho, momentum, epsilon = step.cast(step.rate, 1 - step.settings[0], *step.settings)
+    variance = squares = rho * squares + share * tf.square(gradient)
+    means = [rho * others[-1] + share * gradient] if centered else []
+    if centered:
+        variance = tf.nn.relu(variance - tf.square(means[0]))
+    change = rate * gradient / tf.sqrt(variance + epsilon)
+    velocities = [momentum * others[0] + change] if len(others) > centered else []
+    return [weights - (velocities[0] if velocities else change), squares, *velocities, *means]
+
+
 def _ftrl(
     step: Scalars, gradient: tf.Tensor, weights: tf.Tensor, squares: tf.Tensor, linear: tf.Tensor
 ) -> _Rows:
@@ -88,6 +106,10 @@ RULES: dict[str, Callable[..., _Rows]] = {
     "rowwise_adagrad": _rowwise,
     "adam": _adam,
     "amsgrad": _adam,
+    "rmsprop": _rmsprop,
+    "rmsprop_momentum": _rmsprop,
+    "rmsprop_centered": functools.partial(_rmsprop, centered=True),
+    "rmsprop_centered_momentum": functools.partial(_rmsprop, centered=True),
     "ftrl": _ftrl,
     "ftrl_any_power": _ftrl,
 }

@@ -35,23 +35,33 @@ def apply(table: tf.Variable, step: Step, gradient: tf.IndexedSlices) -> None:
     sums = tf.ensure_shape(entries.sums, tf.TensorShape([None]).concatenate(table.shape[1:]))
     with tf.control_dependencies([sums]):
         old = [tf.gather(variable, ids) for variable in (table, *step.slots)]
-    new = _new_rows(step, sums, old, entries.group)
+    new = new_rows(step, sums, old, entries.group)
     is_sound = tf.reduce_all(entries.ids >= 0)
     for variable, before, after in zip((table, *step.slots), old, new, strict=True):
         variable.scatter_update(tf.IndexedSlices(tf.where(is_sound, after, before), ids))
+
+
+def apply_to_distinct(table: tf.Variable, step: Step, gradient: tf.IndexedSlices) -> None:
+    """Its indices are known to be distinct rows. Readers see the table before or after."""
+    ids, variables = gradient.indices, (table, *step.slots)
+    sums = tf.ensure_shape(gradient.values, tf.TensorShape([None]).concatenate(table.shape[1:]))
+    with tf.control_dependencies([sums]):
+        old = [tf.gather(variable, ids) for variable in variables]
+    for variable, rows in zip(variables, new_rows(step, sums, old), strict=True):
+        tf.raw_ops.ResourceScatterNdUpdate(ref=variable.handle, indices=ids[:, None], updates=rows)
 
 
 def apply_to_scalar(table: tf.Variable, step: Step, gradient: tf.Tensor) -> None:
     """For a variable without rows, as a table of one."""
     variables = (table, *step.slots)
     old = [tf.reshape(variable, [1]) for variable in variables]
-    new = _new_rows(step, tf.reshape(gradient, [1]), old, tf.constant([0]))
+    new = new_rows(step, tf.reshape(gradient, [1]), old)
     for variable, after in zip(variables, new, strict=True):
         variable.assign(after[0])
 
 
-def _new_rows(
-    step: Step, gradient: tf.Tensor, old: list[tf.Tensor], group: tf.Tensor
+def new_rows(
+    step: Step, gradient: tf.Tensor, old: list[tf.Tensor], group: tf.Tensor | None = None
 ) -> list[tf.Tensor]:
     """For the table and then each slot. The entries of one `group` are rounded alike."""
     rate = tf.cast(step.learning_rate, tf.float64)
@@ -59,10 +69,11 @@ def _new_rows(
     if tf.get_static_value(step.weight_decay) != 0:
         weights -= weights * tf.cast(step.weight_decay * rate, gradient.dtype)
     scalars = Scalars(rate, step.earlier_steps, tf.unstack(step.settings), gradient.dtype)
-    new = RULES[step.rule](scalars, gradient, weights, *old[1:])
+    new = (step.formula or RULES[step.rule])(scalars, gradient, weights, *old[1:])
     if old[0].dtype != gradient.dtype:
         seed = tf.stack([tf.constant(step.seed, tf.int64), step.earlier_steps])
-        noise = tf.gather(tf.random.stateless_uniform(tf.shape(gradient), seed), group)
+        noise = tf.random.stateless_uniform(tf.shape(gradient), seed)
+        noise = noise if group is None else tf.gather(noise, group)
         new[0] = _round_stochastically(new[0], noise, old[0].dtype)
     return new
 

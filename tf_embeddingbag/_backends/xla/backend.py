@@ -83,6 +83,13 @@ class XlaOnCpu(Xla):
                 updates, shares, [r for each in updates for r in _readers_of(each.table)]
             )
 
+    def update_by_formula(self, update: Update) -> None:
+        table, step, gradient = update
+        for variable in (table, *step.slots):
+            mark_as_changed_by_row(variable)
+        gradient = self.after_lookups(table, _checked(gradient, shape_of(table)[0]))
+        super().update_by_formula(Update(table, step, gradient))
+
 
 def _readers_of(table: tf.Variable) -> list[tf.Tensor]:
     """Those that are in use. Waiting for another would have XLA compute it."""

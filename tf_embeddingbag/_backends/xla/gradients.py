@@ -82,7 +82,7 @@ def _gathered(table: Matrix, bags: Bags, pooling: Pooling) -> tf.Tensor:
 
 def _of_table(table: Matrix, use: Use) -> Any:
     """Sparse if the use has a handle."""
-    handle, bags, pooling, upstream, _ = use
+    handle, bags, pooling, upstream = use[:4]
     values, *rows = kernels.gradient(
         table.shape, bags, pooling, upstream, sparse=handle is not None
     )

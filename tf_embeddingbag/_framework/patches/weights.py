@@ -1,12 +1,15 @@
 """Keras's utilities that copy, set, draw, quantize and count a model's weights."""
 
 import re
+import types
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras.src.models import cloning
 from keras.src.models import model as keras_model
+from keras.src.utils import summary_utils
 from keras.src.utils.io_utils import print_msg
 
 from tf_embeddingbag._framework import keras_layers
@@ -15,6 +18,7 @@ from tf_embeddingbag._framework.tf_variables import carrier_or_same
 from tf_embeddingbag._tables.sharing import SharingLayer, copies_of_tables
 from tf_embeddingbag.dynamic._anchor import Anchor, Snapshot
 from tf_embeddingbag.layers import EmbeddingBag
+from tf_embeddingbag.layers._ranking import RankingMean
 from tf_embeddingbag.layers.multi_embedding_bag import MultiEmbeddingBag
 
 
@@ -81,6 +85,33 @@ def _draw(draw: Any, callback: Any, weight: Any, *args: Any, **kwargs: Any) -> N
     """An image cannot be empty, as the weight of a dynamic table is."""
     if not isinstance(weight, Anchor):
         draw(callback, weight, *args, **kwargs)
+
+
+@wrap(summary_utils, "count_params")
+@wrap(summary_utils, "weight_memory_size")
+def _measure(measure: Any, weights: Sequence[Any]) -> Any:
+    """Keras goes by shapes, in which a dynamic table and its slots have no rows."""
+    at_full_size = {id(weight): _at_full_size(weight) for weight in weights}
+    return measure([at_full_size[id(weight)] for weight in weights])
+
+
+def _at_full_size(weight: Any) -> Any:
+    storage = (
+        weight.storage if isinstance(weight, Anchor) else getattr(weight, "_rows_are_in", None)
+    )
+    if storage is None:
+        return weight
+    with tf.init_scope():
+        shape = (int(storage.size()), *weight.shape[1:])
+    return types.SimpleNamespace(shape=shape, dtype=weight.dtype)
+
+
+@wrap(keras.Model, "metrics")
+def _each_once(find: Any, model: keras.Model) -> list[Any]:
+    """Keras repeats a `Retrieval`'s for each layer around it, and then fails on the repeats."""
+    metrics: list[Any] = find(model)
+    ours = {id(own): i for i, own in enumerate(metrics) if isinstance(own, RankingMean)}
+    return [own for i, own in enumerate(metrics) if ours.get(id(own), i) == i]
 
 
 def _summarize(summarize: Any, model: keras.Model, verbose: bool = True) -> str:
