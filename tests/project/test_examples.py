@@ -1,6 +1,7 @@
 """The examples, and the code in the docs."""
 
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -29,7 +30,7 @@ def test_retrieval_beats_the_most_popular_films():
         batch["history"].values
         == np.repeat(batch["targets"].values, batch["history"].row_lengths())
     )
-    trainer, _ = retrieval.train(data, retrieval.Settings(epochs=4, width=32, sampled=256))
+    trainer, _ = retrieval.train(data, retrieval.Settings(epochs=10, width=32, sampled=256))
     assert all(np.greater(retrieval.score(data, trainer), retrieval.score_popularity(data)))
 
 
@@ -76,7 +77,7 @@ SAMPLES = {
 }
 
 
-@pytest.mark.parametrize("page", SAMPLES)
+@pytest.mark.parametrize("page", sorted(set(SAMPLES) - {"recipes.md"}))
 @pytest.mark.every_version
 def test_the_samples_of_a_page_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -91,3 +92,36 @@ def test_a_page_marks_every_sample(page):
     """One that was marked `py`, or not at all, would not be run."""
     fences = re.findall(r"^ *```(.*)", page.read_text(), re.MULTILINE)
     assert not {mark.strip() for mark in fences[::2]} & {"", "py", "py3", "python3", "pycon"}
+
+
+_IMPORTS, *_RECIPES = SAMPLES["recipes.md"]
+
+
+@pytest.mark.parametrize("recipe", _RECIPES, ids=["port", "clicks", "sequence", "text", "stream"])
+@pytest.mark.one_version
+def test_a_recipe_runs_alone_with_no_warning_and_no_private_name(recipe, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        warnings.simplefilter("ignore", DeprecationWarning)  # As Python does outside __main__.
+        exec(_IMPORTS + recipe, {})
+    assert [str(each.message) for each in caught] == []
+    assert not re.search(r"\._\w", recipe)
+
+
+def test_every_page_is_listed_and_every_link_leads_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            assert not anchor or anchor in anchors(target), (
+                page,
+                path,
+                anchor,
+            )
+    index = (ROOT / "docs/README.md").read_text()
+    assert [page.name for page in PAGES if f"({page.name})" not in index] == ["README.md"] * 2
