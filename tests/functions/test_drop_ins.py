@@ -99,6 +99,83 @@ def test_keras_variables_and_dynamic_tables(name):
     assert_array_equal(lookup(keras.Variable(T), ids, None), [[4, 5], [0, 0], [3, 4]])
 
 
+IDS = tf.ragged.constant([[0, 1], [], [2], []], tf.int64)
+WEIGHTS = tf.cast(IDS, tf.float32) + 1
+TABLE = tf.constant(T, tf.float32)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("sizes", ["constant", "known", "unknown"])
+@pytest.mark.parametrize(
+    "ids",
+    [IDS, tf.RaggedTensor.from_uniform_row_length(IDS.values, 1), IDS[None].to_sparse()],
+    ids=["ragged", "uniform", "sparse"],
+)
+def test_static_shapes_equal_those_of_tf_nn(name, sizes, ids):
+    is_ragged = isinstance(ids, tf.RaggedTensor)
+    shape = ids.shape if sizes == "known" else [None] * ids.shape.rank
+    spec = (tf.RaggedTensorSpec if is_ragged else tf.SparseTensorSpec)(shape, ids.dtype)
+
+    def solve(module):
+        def lookup(given):
+            with tf.GradientTape() as tape:
+                tape.watch(TABLE)
+                output = getattr(module, name)(TABLE, ids if sizes == "constant" else given, None)
+            return output, tf.convert_to_tensor(tape.gradient(output, TABLE))
+
+        function = tf.function(lookup, autograph=False).get_concrete_function(spec)
+        return function.output_shapes[0].as_list(), *function(ids)
+
+    for ours, theirs in zip(solve(eb), solve(tf.nn), strict=True):
+        assert_array_equal(ours, theirs)
+
+
+@pytest.mark.unsimulated
+def test_the_safe_lookup_of_a_known_batch_compiles():
+    lookup = tf.function(lambda ids: eb.safe_embedding_lookup_sparse(TABLE, ids), jit_compile=True)
+    assert_array_equal(lookup(IDS), tf.nn.safe_embedding_lookup_sparse(TABLE, IDS))
+
+
+@pytest.mark.unsimulated
+def test_the_safe_lookup_of_a_known_batch_converts_for_litert():
+    @tf.function(input_signature=[tf.TensorSpec([3], tf.int64)])
+    def lookup(ids):
+        with eb.portable():
+            return eb.safe_embedding_lookup_sparse(TABLE, IDS.with_values(ids))
+
+    functions = [lookup.get_concrete_function()]
+    assert tf.lite.TFLiteConverter.from_concrete_functions(functions, tf.Module()).convert()
+
+
+PLAIN, SAFE = NAMES
+SHARDS = [TABLE[:2], tf.cast(TABLE[2:], tf.float64)]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "error", "words"),
+    [
+        (PLAIN, (TABLE, IDS, WEIGHTS.to_sparse()), TypeError, "must be too, not a SparseTensor"),
+        (PLAIN, (TABLE, IDS.to_sparse(), WEIGHTS), TypeError, "must be too, not a RaggedTensor"),
+        (PLAIN, (TABLE, IDS, WEIGHTS[:, :1]), ValueError, "an entry for each id"),
+        (PLAIN, (TABLE, IDS, WEIGHTS[:3]), ValueError, "an entry for each id"),
+        (PLAIN, (TABLE, IDS.to_sparse(), WEIGHTS[:1].to_sparse()), ValueError, "for each id"),
+        (PLAIN, (TABLE, IDS.to_sparse(), WEIGHTS[None].to_sparse()), ValueError, "for each id"),
+        (PLAIN, (TABLE, IDS, WEIGHTS[None]), ValueError, "but the weights"),
+        (PLAIN, (SHARDS, IDS, None), TypeError, "one type, but have float32, float64"),
+        (PLAIN, ([], IDS, None), ValueError, "but are none"),
+        (SAFE, (SHARDS, IDS, None), TypeError, "one type, but have float32, float64"),
+        (SAFE, (SHARDS, IDS, WEIGHTS), ValueError, "but the table is float64"),
+        (SAFE, (TABLE, IDS, tf.cast(WEIGHTS, tf.float64)), ValueError, "but the table is float32"),
+        (SAFE, (TABLE, IDS, None, "max"), ValueError, "combiner must be one of"),
+    ],
+)
+def test_errors_have_the_types_of_those_of_tf_nn(name, arguments, error, words):
+    with pytest.raises(error):
+        tf.function(lambda: getattr(tf.nn, name)(*arguments), autograph=False)()
+    with pytest.raises(error, match=words):
+        getattr(eb, name)(*arguments)
+
+
 def test_what_the_drop_ins_refuse():
     ids = tf.ragged.constant([[0, 4]])
     with pytest.raises(

@@ -7,8 +7,10 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from tf_embeddingbag._backends.partition import Partition
+from tf_embeddingbag._framework.tf_variables import shards_of
 from tf_embeddingbag._inputs.arguments import choice
 from tf_embeddingbag._inputs.bags import Bags, keep_only, renumbered, to_bags
+from tf_embeddingbag._inputs.checks import may_be_converted
 from tf_embeddingbag._inputs.pooling import Pooling
 from tf_embeddingbag._inputs.tensors import as_weights, map_values
 from tf_embeddingbag._tables.kinds import table_of
@@ -46,13 +48,15 @@ def embedding_lookup_sparse(
     with tf.name_scope(name or "embedding_lookup_sparse"):
         table = _table_of(params)
         weights, ids = _flat_weights(sp_ids, sp_weights, table), table.as_ids(sp_ids)
+        if sp_weights is not None:
+            _check_same_layout(sp_ids, sp_weights)
         if isinstance(ids, tf.SparseTensor):
             return Lookup(table, table.backend.bags_by_first_axis(ids, weights), pooling).run()
         ids = ids.merge_dims(1, -1)
         splits = tf.cast(ids.row_splits, tf.int64)
         splits = splits[: tf.math.count_nonzero(splits < splits[-1]) + 1]
         weights = None if weights is None else tf.reshape(weights, [-1])
-        return Lookup(table, Bags(ids.values, splits, weights), pooling).run()
+        return _with_unknown(Lookup(table, Bags(ids.values, splits, weights), pooling).run(), 1)
 
 
 def safe_embedding_lookup_sparse(
@@ -73,15 +77,20 @@ def safe_embedding_lookup_sparse(
     """
     pooling = _pooling_of(combiner, max_norm)
     with tf.name_scope(name or "safe_embedding_lookup_sparse"):
+        if isinstance(sparse_weights, _SparseIds):
+            _check_same_dtype(embedding_weights, sparse_weights)
         table = _table_of(embedding_weights)
         flat, ids = _flat_weights(sparse_ids, sparse_weights, table), table.as_ids(sparse_ids)
         weights = None if flat is None else map_values(lambda _: flat, ids)
         lookup = Lookup(table, to_bags(ids, weights, table.backend.order_sparse), pooling)
-        return _pruned(lookup, None if default_id is None else table.as_ids(default_id)).run()
+        pooled = _pruned(lookup, None if default_id is None else table.as_ids(default_id)).run()
+        return _with_unknown(pooled, _axes_that_tf_nn_forgets(sparse_ids))
 
 
 def _table_of(params: Any) -> Table:
     """As in `tf.nn`, a list is always one of shards, and they must be of even sizes."""
+    if len(dtypes := _dtypes_of(params)) > 1:
+        raise TypeError(f"Shards must have one type, but have {', '.join(dtypes)}.")
     is_wrapped = isinstance(params, list) and len(params) == 1 and isinstance(params[0], TableOwner)
     table = table_of(params[0] if is_wrapped else params, as_in_tf_nn=True)
     if isinstance(table, ShardedTable):
@@ -89,6 +98,13 @@ def _table_of(params: Any) -> Table:
         if sizes != (even := list(Partition.of_rows(sum(sizes), len(sizes)).sizes)):
             raise ValueError(f"tf.nn takes shards of {even} rows here, but these have {sizes}.")
     return table
+
+
+def _dtypes_of(params: Any) -> list[str]:
+    """Of the shards that are TensorFlow's own. `tf.nn` has no rule for the other tables."""
+    shards = shards_of(params) or [params]
+    own = [shard for shard in shards if isinstance(shard, (tf.Tensor, tf.Variable))]
+    return sorted({shard.dtype.base_dtype.name for shard in own})
 
 
 def _pooling_of(combiner: str | None, max_norm: Any) -> Pooling:
@@ -108,7 +124,53 @@ def _flat_weights(ids: Any, weights: Any, table: Table) -> tf.Tensor | None:
         return None
     if not isinstance(weights, _SparseIds):
         raise TypeError(f"The weights must be None, sparse or ragged, not {type(weights)}.")
+    are_ragged = isinstance(ids, tf.RaggedTensor) and isinstance(weights, tf.RaggedTensor)
+    if are_ragged and len({ids.shape.rank, weights.shape.rank} - {None}) > 1:
+        raise ValueError(f"The ids have shape {ids.shape}, but the weights {weights.shape}.")
     return as_weights(getattr(weights, "flat_values", weights.values), table.dtype)
+
+
+def _check_same_layout(ids: _SparseIds, weights: _SparseIds) -> None:
+    """As far as static shapes tell. A SparseTensor's `dense_shape` may differ."""
+    if (is_ragged := isinstance(ids, tf.RaggedTensor)) != isinstance(weights, tf.RaggedTensor):
+        kinds = type(ids).__name__, type(weights).__name__
+        raise TypeError("The ids are a {}, so the weights must be too, not a {}.".format(*kinds))
+    parts = [
+        (each, each.flat_values) if is_ragged else (each.values, each.indices)
+        for each in (ids, weights)
+    ]
+    for own, other in zip(*parts, strict=True):
+        if not own.shape.is_compatible_with(other.shape):
+            raise ValueError(
+                "The weights must have an entry for each id, but the shapes "
+                f"{other.shape} and {own.shape} are incompatible."
+            )
+
+
+def _check_same_dtype(params: Any, weights: _SparseIds) -> None:
+    if others := [name for name in _dtypes_of(params) if name != weights.dtype.name]:
+        raise ValueError(
+            f"The weights are {weights.dtype.name}, but the table is {others[0]}. Cast the weights."
+        )
+
+
+def _axes_that_tf_nn_forgets(ids: _SparseIds) -> int:
+    """How many of the safe lookup's first axes have no static size there."""
+    if isinstance(ids, tf.RaggedTensor):
+        return int(ids.shape.rank == 2)  # It takes no others.
+    return 0 if tf.get_static_value(ids.dense_shape) is not None else (ids.shape.rank or 1) - 1
+
+
+def _with_unknown(pooled: tf.Tensor, axes: int) -> tf.Tensor:
+    """Forgets the static sizes of the first axes. An export has no use for that."""
+    is_known = pooled.shape.rank and any(size is not None for size in pooled.shape[:axes])
+    if tf.executing_eagerly() or may_be_converted.get() or not is_known:
+        return pooled
+    # Shape inference does not look through this op. LiteRT takes it only around a constant.
+    shape = tf.compat.v1.placeholder_with_default(tf.shape(pooled, tf.int64), [pooled.shape.rank])
+    reshaped = tf.reshape(pooled, shape)
+    reshaped.set_shape([None] * axes + pooled.shape[axes:])
+    return reshaped
 
 
 def _pruned(lookup: Lookup, default_id: tf.Tensor | None) -> Lookup:
