@@ -8,6 +8,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 import tf_embeddingbag as eb
+from tests.compat.reading import read
 from tests.support.dynamic_tables import contents
 
 pytestmark = pytest.mark.picks_devices
@@ -133,10 +134,62 @@ def test_an_object_checkpoint_keeps_slots(tmp_path):
     def train():
         table = de.Variable()
         optimizer = de.DynamicEmbeddingOptimizer(v1.train.MomentumOptimizer(1.0, 0.5))
-        checkpoint = tf.train.Checkpoint(table=table)
+        _, trainable = de.embedding_lookup(table, [4], return_trainable=True)
+        checkpoint = tf.train.Checkpoint(table=table, optimizer=optimizer, trainable=trainable)
         checkpoint.restore(tf.train.latest_checkpoint(tmp_path))
         optimizer.minimize(lambda: de.embedding_lookup(table, [4]))
         checkpoint.save(tmp_path / "checkpoint")
         return contents(table)
 
     assert [train(), train()] == [{4: [-1]}, {4: [-2.5]}]
+
+
+def test_a_saver_takes_the_tables_of_slots_beside_their_variable(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        table = de.get_variable("table")
+        rows, trainable = de.embedding_lookup(table, IDS, return_trainable=True)
+        optimizer = de.DynamicEmbeddingOptimizer(v1.train.AdagradOptimizer(1.0, 0.5))
+        assert optimizer.get_slot(trainable, "accumulator") is None
+        step = optimizer.minimize(rows)
+        slot = optimizer.get_slot(trainable, "accumulator").params
+        assert [slot] == table.get_slot_variables(optimizer)
+        assert optimizer.get_slot(trainable, "other") is None
+
+        saver = v1.train.Saver([table, slot])
+        session.run(v1.global_variables_initializer())
+        session.run(step)
+        path = saver.save(session, str(tmp_path / "saved"))
+        session.run(step)
+        saver.restore(session, path)
+        assert read(session.run, slot) == {1: [1.5], 3: [4.5], 9: [1.5]}
+        assert session.run(slot.lookup(77)) == 0.5
+
+
+def test_update_op_inserts_the_ids_and_tells_the_policy():
+    with tf.Graph().as_default(), v1.Session() as session:
+        table = de.Variable(initializer=2.0, restrict_policy=de.FrequencyRestrictPolicy)
+        _, trainable = de.embedding_lookup(table, IDS, return_trainable=True)
+        for op in (table.upsert([9], [[5]]), trainable.update_op()):
+            session.run(op)
+        assert read(session.run, table) == {1: [2], 3: [2], 9: [5]}
+        assert read(session.run, table.restrict_policy.status) == {1: [1], 3: [2], 9: [1]}
+        assert session.run(trainable.size()) == 3
+    with pytest.raises(TypeError, match=r"call variable\.upsert"):
+        de.embedding_lookup(de.Variable(), IDS, return_trainable=True)[1].update_op()
+
+
+def test_the_store_has_the_trainables_of_a_function():
+    table = de.Variable()
+    optimizer = de.DynamicEmbeddingOptimizer(v1.train.GradientDescentOptimizer(1.0))
+    loss = tf.function(lambda: sum(de.embedding_lookup(table, [4], name=own) for own in "ab"))
+    with tf.GradientTape() as tape:
+        value = loss()
+    trainables = list(table.trainable_store.values())
+    optimizer.apply_gradients(zip(tape.gradient(value, trainables), trainables, strict=True))
+    assert contents(table) == {4: [-2]}
+    assert table.get_trainable_by_name("b") is trainables[1]
+    assert table.get_trainable_by_name("c") is None
+    with tf.Graph().as_default():
+        table = de.Variable()
+        made = [de.embedding_lookup(table, [4], return_trainable=True)[1] for _ in range(2)]
+        assert list(table.trainable_store.values()) == made

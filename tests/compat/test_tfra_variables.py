@@ -10,6 +10,7 @@ import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tf_embeddingbag as eb
+from tests.compat.reading import read
 from tests.support.dynamic_tables import contents, model_of, random_keys, summed
 
 pytestmark = pytest.mark.picks_devices
@@ -17,20 +18,6 @@ pytestmark = pytest.mark.picks_devices
 de, v1 = eb.compat.tfra, tf.compat.v1
 FIXTURES = Path(__file__).parents[1] / "fixtures/tfra"
 SAVED = {-1: [1, 2], 2: [3, 4], 3: [5, 6], 2**62: [7, 8]}
-
-
-@pytest.fixture(params=["eager", "graph"])
-def run(request):
-    if request.param == "eager":
-        yield lambda fetches: tf.nest.map_structure(np.asarray, fetches)
-        return
-    with tf.Graph().as_default(), v1.Session() as session:
-        yield session.run
-
-
-def read(run, variable):
-    keys, values = run(variable.export())
-    return dict(zip(keys.tolist(), values.tolist(), strict=True))
 
 
 def test_the_methods(run):
@@ -46,6 +33,25 @@ def test_the_methods(run):
     run(variable.clear())
     assert run(variable.size()) == 0
     assert_array_equal(run(de.Variable(dim=2, name="zeros").lookup([5])), [[0, 0]])
+
+
+def test_accum_adds_every_change_of_a_repeated_key(run):
+    variable = de.Variable()
+    run(variable.upsert([1], [[10]]))
+    run(variable.accum([[1, 1, 1]], [[[0.0]] * 3], [[[1.0], [2], [50]]], [True, True, False]))
+    assert read(run, variable) == {1: [13]}
+
+
+def test_sizes_in_a_finalized_graph():
+    with tf.Graph().as_default():
+        variable = de.Variable(devices=["CPU:0"] * 2)
+        upsert = variable.upsert(np.arange(20), np.ones([20, 1]))
+        with tf.control_dependencies([upsert]):
+            afterwards = variable.size()
+        with v1.train.MonitoredTrainingSession() as session:
+            assert session.run(variable.size()) == 0
+            assert session.run(afterwards) == session.run(variable.size()) == 20
+            assert sum(session.run([variable.size(0), variable.tables[1].size()])) == 20
 
 
 def test_scoped_names_and_reuse():
@@ -224,6 +230,29 @@ def test_tf1_savers_and_saved_models(tmp_path):
     with tf.Graph().as_default(), v1.Session() as session:
         v1.saved_model.load(session, ["serve"], str(tmp_path / "model"))
         assert_array_equal(session.run("rows:0", {"keys:0": [1, 2]}), [[3], [0]])
+
+
+@pytest.mark.parametrize("by_shards", [(True, True), (True, False), (False, True)])
+def test_a_saver_takes_shards_in_place_of_their_variable(run, by_shards, tmp_path):
+    variable, session = de.Variable(devices=["CPU:0"] * 2), getattr(run, "__self__", None)
+    saver, loader = (v1.train.Saver(variable._tables if own else [variable]) for own in by_shards)
+    run(variable.upsert(np.arange(20), np.arange(20)[:, None]))
+    path = saver.save(session, str(tmp_path / "saved"))
+    run(variable.upsert([1, 50], [[-1], [-1]]))
+    loader.restore(session, path)
+    assert read(run, variable) == {key: [key] for key in range(20)}
+
+
+@pytest.mark.parametrize("by_objects", [False, True])
+def test_one_shard_is_restored_alone(by_objects, tmp_path):
+    variable, path = de.Variable(devices=["CPU:0"] * 2), str(tmp_path / "saved")
+    variable.upsert(np.arange(20), np.ones([20, 1]))
+    size, shard = variable.size(1), variable.tables[1]
+    checkpoint, saver = tf.train.Checkpoint(shard=shard), v1.train.Saver([shard])
+    checkpoint.write(path) if by_objects else saver.save(None, path)
+    variable.clear()
+    checkpoint.read(path) if by_objects else saver.restore(None, path)
+    assert 0 < size == variable.size() == shard.size() < 20
 
 
 def test_the_seed_of_a_graph_fixes_first_values():

@@ -406,14 +406,30 @@ def test_a_saver_of_tf1_takes_a_table_in_its_list(tmp_path):
         assert session.run(table.size()) == 1
 
 
-def test_an_optimizer_of_tf1_steps_on_borrowed_variables_and_slots():
+@pytest.mark.parametrize("is_legacy", [False, True])
+def test_an_old_optimizer_steps_on_borrowed_variables_and_slots(is_legacy):
     (weight, _), (slot, _) = (tf1.temporary_variable(tf.constant([x])) for x in (1.0, 2.0))
-    inner, model = tf.compat.v1.train.MomentumOptimizer(1.0, 1.0), tf.Variable([0.0])
-    wrapper = tf1.WrappingOptimizer(inner)
-    wrapper._make_slots([model])
-    wrapper._inner_with(lambda *_: slot).apply_gradients([(tf.ones(1), weight)])
-    assert (weight.numpy().tolist(), slot.numpy().tolist()) == ([-2], [3])
-    assert [each.numpy().tolist() for each in inner.variables()] == [[0]]
+    kind = tf.compat.v1.train.MomentumOptimizer
+    if is_legacy:
+        kind = pytest.importorskip("tf_keras").optimizers.legacy.SGD
+    inner, model = kind(1.0, 1.0, name="Own"), tf.Variable([0.0])
+    assert (tf1.is_legacy_optimizer(inner), tf1.optimizer_name(inner)) == (is_legacy, "Own")
+    rule = tf1.Rule(inner)
+    rule.make_slots([model])
+    rule.with_slots({id(weight): {"momentum": slot}}).apply([(tf.ones(1), weight)])
+    assert (weight[0], slot[0]) == ((2, 1) if is_legacy else (-2, 3))
+    assert {name: own[0] for name, own in rule.slots(model).items()} == {"momentum": 0}
+
+
+def test_a_bare_trackable_saves_none_of_its_attributes():
+    holder = tf1.Trackable()
+    holder.weight = tf.Variable(1.0)
+    assert tf.train.TrackableView.children(holder) == {}
+
+
+def test_an_optimizer_of_tf1_saves_the_one_that_it_wraps():
+    inner = tf.compat.v1.train.AdamOptimizer()
+    assert tf.train.TrackableView.children(tf1.WrappingOptimizer(inner)) == {"optimizer": inner}
 
 
 def test_a_registry_lives_with_the_outermost_graph():

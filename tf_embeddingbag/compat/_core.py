@@ -3,6 +3,8 @@
 from tf_embeddingbag._framework import tf1 as tf1
 from tf_embeddingbag._framework.distribute import existing_or_default as existing_or_default
 from tf_embeddingbag._framework.files import sync as sync
+from tf_embeddingbag._framework.library import ops as ops
+from tf_embeddingbag._framework.saving import SavedInParts as SavedInParts
 from tf_embeddingbag._framework.slices import concat as concat
 from tf_embeddingbag._inputs.arguments import integer as integer
 from tf_embeddingbag.dynamic._keyed import KeyedTable as KeyedTable

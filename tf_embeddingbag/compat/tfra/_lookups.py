@@ -9,6 +9,7 @@ import tensorflow as tf
 
 import tf_embeddingbag as eb
 from tf_embeddingbag.compat._core import KeyedTable, tf1
+from tf_embeddingbag.compat.tfra._modes import is_training
 from tf_embeddingbag.compat.tfra._variable import Variable
 
 
@@ -23,8 +24,11 @@ def embedding_lookup(
 ) -> Any:
     """A row for each id: `[*ids.shape, dim]`."""
     use = _Use(params, name or "embedding_lookup", return_trainable)
-    keys = use.storage.dense_keys(ids)[..., None]
-    return use.result(eb.embedding_bag(keys, use, max_norm=max_norm))
+    keys = use.storage.dense_keys(ids)
+    if use.variable.value_dtype.is_integer and max_norm is None:
+        use.begin(keys)
+        return use.result(use.variable.lookup(keys))
+    return use.result(eb.embedding_bag(keys[..., None], use, max_norm=max_norm))
 
 
 # Rows and gradients are already sent once for each distinct id.
@@ -83,6 +87,20 @@ class TrainableWrapper(tf1.ResourceVariable):
             )
         self.params, self.ids = params, ids
 
+    def size(self) -> tf.Tensor:
+        """That of its table."""
+        return self.params.size()
+
+    def update_op(self, v0: Any = None) -> Any:
+        """Inserts the ids that the table lacks, as they read, and tells the restrict policy of all.
+
+        A training step needs no call of this, and `v0` changes nothing.
+        """
+        keys, policy = tf.reshape(self.ids, [-1]), self.params.restrict_policy
+        rows, exists = self.params.lookup(keys, return_exists=True)
+        insertion = self.params.upsert(*(tf.boolean_mask(each, ~exists) for each in (keys, rows)))
+        return tf.group(insertion, [] if policy is None else policy.apply_update(keys))
+
     def as_anchor(self) -> tf.Tensor:
         """Its value, whether or not a session has initialized local variables."""
         return tf.convert_to_tensor(self.assign(tf.zeros(self.shape, self.dtype)))
@@ -99,14 +117,26 @@ class _Use(KeyedTable):
         super().__init__(params.storage)
         self.variable, self.name, self._returns_trainable = params, name, return_trainable
 
-    def pool(self, bags: Any, pooling: Any) -> tf.Tensor:
+    def begin(self, keys: tf.Tensor) -> None:
+        """Finds or makes the trainable, and in training leads the gradient to it."""
+        store = self.variable.trainable_store
         if (table := self.variable.table) is not None:
-            self.trainable, self.anchor = table.anchor.value, table._table().anchor
-        else:
-            scope = tf.compat.v1.get_variable_scope().name
-            with tf.init_scope(), tf.compat.v1.name_scope(f"{scope}/{self.name}/".lstrip("/")):
-                self.trainable = TrainableWrapper(self.variable, bags.ids)
-            self.anchor = self.trainable.as_anchor()
+            self.trainable = store[self.name] = table.anchor.value
+            self.anchor = table._table().anchor if is_training() else None
+            return
+        scope = tf.compat.v1.get_variable_scope().name
+        with tf.init_scope(), tf.compat.v1.name_scope(f"{scope}/{self.name}/".lstrip("/")):
+            self.trainable = TrainableWrapper(self.variable, keys)
+        store[self.trainable.name if self.name in store else self.name] = self.trainable
+        self.anchor = self.trainable.as_anchor() if is_training() else None
+
+    def pool(self, bags: Any, pooling: Any) -> tf.Tensor:
+        if (dtype := self.variable.value_dtype).is_integer:
+            raise TypeError(
+                f"{self.variable.name} holds {dtype.name}, which cannot be pooled or clipped. Use "
+                "embedding_lookup without max_norm, and cast its result."
+            )
+        self.begin(bags.ids)
         return self.variable.noting_use(bags.ids, super().pool(bags, pooling))
 
     def result(self, rows: Any) -> Any:

@@ -5,11 +5,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_embeddingbag.compat._core import KeyedTable, concat, join_pairs, tf1
-from tf_embeddingbag.compat.tfra._variable import Variable
+from tf_embeddingbag.compat._core import tf1
+from tf_embeddingbag.compat.tfra._steps import Stepper, trains_a_table
 from tf_embeddingbag.optimizers import from_keras
 
 _v1 = tf.compat.v1.train
+_V1_WRAPPERS = (_v1.SyncReplicasOptimizer, _v1.experimental.MixedPrecisionLossScaleOptimizer)
 
 
 def DynamicEmbeddingOptimizer(
@@ -18,40 +19,58 @@ def DynamicEmbeddingOptimizer(
     """Returns an optimizer that trains dynamic tables, and ordinary variables too.
 
     Args:
-        optimizer: Any of `tf.compat.v1.train`, or one of Keras that `from_keras` converts.
-        bp_v2: For the former, write back changes and not values, as `Variable.accum` does.
+        optimizer: Any of `tf.compat.v1.train` or of `tf_keras.optimizers.legacy`, or one of Keras 3
+            that `from_keras` converts. A legacy one is changed in place.
+        bp_v2: For the first two, write back changes and not values, as `Variable.accum` does.
         synchronous: Must be false. It stands for Horovod; use a `tf.distribute` strategy.
     """
     if synchronous:
         raise ValueError("synchronous=True needs Horovod. Use a tf.distribute strategy instead.")
     if isinstance(optimizer, _Wrapper):
         return optimizer
-    if not isinstance(optimizer, _v1.Optimizer):
-        return from_keras(optimizer)
-    if isinstance(
-        optimizer, (_v1.SyncReplicasOptimizer, _v1.experimental.MixedPrecisionLossScaleOptimizer)
-    ):
+    is_legacy = tf1.is_legacy_optimizer(optimizer)
+    if isinstance(optimizer, _V1_WRAPPERS) or (is_legacy and hasattr(optimizer, "inner_optimizer")):
         raise TypeError(
             f"{type(optimizer).__name__} has no rule of its own. Wrap the one inside it."
         )
-    return _Wrapper(optimizer, bp_v2)
+    if isinstance(optimizer, _v1.Optimizer):
+        return _Wrapper(optimizer, bp_v2)
+    if is_legacy:
+        return _adapted(optimizer, bp_v2)
+    if any(kind.__module__.startswith("tf_keras.") for kind in type(optimizer).__mro__):
+        raise TypeError(
+            "Of tf_keras's optimizers only the legacy ones train a dynamic table, and this "
+            f"{type(optimizer).__name__} is not. Take it from tf_keras.optimizers.legacy, or from "
+            "keras.optimizers."
+        )
+    if not tf.compat.v1.executing_eagerly_outside_functions():
+        raise TypeError(
+            "Keras 3's optimizers do not run in a TF 1 graph. Take one of tf.compat.v1.train or "
+            "of tf_keras.optimizers.legacy."
+        )
+    return from_keras(optimizer)
+
+
+def _adapted(optimizer: Any, bp_v2: bool) -> Any:
+    """In place, since its users also read and set its hyperparameters, and save it."""
+    if "apply_gradients" not in vars(optimizer):
+        stepper = Stepper(optimizer, bp_v2)
+        optimizer.apply_gradients, optimizer.get_slot = stepper.apply_gradients, stepper.get_slot
+    return optimizer
 
 
 class _Wrapper(tf1.WrappingOptimizer):
-    """Gathers the rows and slots of a gradient's keys, steps on them, and writes them back."""
+    """For an optimizer of `tf.compat.v1.train`."""
 
     def __init__(self, optimizer: Any, bp_v2: bool) -> None:
         super().__init__(optimizer)
-        self._bp_v2 = bp_v2
-        # For each table a variable of one row. The optimizer makes slots for it, which never change
-        # and so hold the values at which a new key's slots start.
-        self._models: dict[Variable, tf.Variable] = {}
+        self._stepper = Stepper(optimizer, bp_v2)
 
     def compute_gradients(self, *args: Any, **kwargs: Any) -> Any:
         return self._inner.compute_gradients(*args, **kwargs)
 
     def get_slot(self, var: Any, name: str) -> Any:
-        return self._inner.get_slot(var, name)
+        return self._stepper.get_slot(var, name)
 
     def get_slot_names(self) -> Any:
         return self._inner.get_slot_names()
@@ -62,85 +81,11 @@ class _Wrapper(tf1.WrappingOptimizer):
     def apply_gradients(
         self, grads_and_vars: Iterable[Any], global_step: Any = None, name: str | None = None
     ) -> Any:
-        ordinary, by_table = _separate(grads_and_vars)
-        if not by_table:
-            return self._inner.apply_gradients(ordinary, global_step, name)
-        with tf.init_scope():
-            variables = [variable for gradient, variable in ordinary if gradient is not None]
-            self._make_slots([*variables, *map(self._model, by_table)])
-        batches = [self._gather(table, slices) for table, slices in by_table.items()]
-
-        own = {id(batch.rows): batch.slots for batch in batches}
-        stepper = self._inner_with(
-            lambda var, slot: own[id(var)][slot] if id(var) in own else self.get_slot(var, slot)
-        )
-        with tf.control_dependencies([op for batch in batches for op in batch.loading]):
-            pairs = [*ordinary, *((batch.gradient, batch.rows) for batch in batches)]
-            step = stepper.apply_gradients(pairs, name=name)
-        with tf.control_dependencies([step]):
-            writes = tf.group([batch.write_back() for batch in batches])
+        pairs = list(grads_and_vars)
+        if not trains_a_table(pairs):
+            return self._inner.apply_gradients(pairs, global_step, name)
+        step = self._stepper.apply_gradients(pairs, name=name)
         if global_step is None:
-            return writes
-        with tf.control_dependencies([writes]):
+            return step
+        with tf.control_dependencies([step]):
             return tf.group(global_step.assign_add(1))
-
-    def _model(self, table: Variable) -> tf.Variable:
-        if table not in self._models:
-            row = tf.zeros([1, table.dim], table.value_dtype)
-            self._models[table] = tf.Variable(row, trainable=False, name=f"{table.name}/row")
-        return self._models[table]
-
-    def _gather(self, table: Variable, slices: list[tf.IndexedSlices]) -> "_Batch":
-        merged = KeyedTable(table.storage).merge(concat(*slices))
-        batch = _Batch(table, merged, self._bp_v2 or table.bp_v2)
-        for name in self.get_slot_names():
-            if (initial := self.get_slot(self._models[table], name)) is None:
-                continue
-            if (suffix := f"{self.get_name()}/{name}") not in table.slots:
-                table.slots[suffix] = table.companion(suffix, table.dim, initial.dtype.base_dtype)
-            batch.slots[name] = batch.load(table.slots[suffix], initial)
-        return batch
-
-
-class _Batch:
-    """The rows of one step, in variables that last for that step alone."""
-
-    def __init__(self, table: Variable, gradient: tf.IndexedSlices, accumulates: bool) -> None:
-        self.gradient = tf.cast(gradient.values, table.value_dtype)
-        self.loading: list[Any] = []
-        self.slots: dict[str, tf.Variable] = {}
-        self._keys, self._accumulates = gradient.indices, accumulates
-        self._loaded: list[tuple[Variable, tf.Variable, tf.Tensor, tf.Tensor]] = []
-        self.rows = self.load(table)
-
-    def load(self, table: Variable, initial: tf.Variable | None = None) -> tf.Variable:
-        values, exists = table.lookup(self._keys, return_exists=True)
-        if initial is not None:
-            values = tf.where(exists[:, None], values, initial)
-        variable, assignment = tf1.temporary_variable(values)
-        self.loading.append(assignment)
-        self._loaded.append((table, variable, values, exists))
-        return variable
-
-    def write_back(self) -> list[Any]:
-        return [
-            table.accum(self._keys, before, variable.read_value(), exists)
-            if self._accumulates
-            else table.upsert(self._keys, variable.read_value())
-            for table, variable, before, exists in self._loaded
-        ]
-
-
-def _separate(pairs: Iterable[Any]) -> tuple[list[Any], dict[Variable, list[tf.IndexedSlices]]]:
-    """Returns the pairs of ordinary variables, and the gradients of each table."""
-    ordinary = []
-    by_table: dict[Variable, list[tf.IndexedSlices]] = {}
-    pairs = list(pairs)
-    joined = join_pairs([gradient for gradient, _ in pairs], [variable for _, variable in pairs])
-    for gradient, variable in zip(*joined, strict=True):
-        if not isinstance(table := getattr(variable, "params", None), Variable):
-            ordinary.append((gradient, variable))
-        elif gradient is not None:
-            slices = KeyedTable(table.storage).receive(gradient)
-            by_table.setdefault(table, []).append(slices)
-    return ordinary, by_table

@@ -1,9 +1,10 @@
-"""`Variable` and `get_variable`."""
+"""`Variable`."""
 
+import collections
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import keras
 import tensorflow as tf
@@ -11,6 +12,9 @@ import tensorflow as tf
 import tf_embeddingbag as eb
 from tf_embeddingbag.compat._core import KeyedTable, Options, Storage, tf1
 from tf_embeddingbag.compat.tfra import _files
+from tf_embeddingbag.compat.tfra._modes import is_training
+from tf_embeddingbag.compat.tfra._shards import Shard, Size
+from tf_embeddingbag.compat.tfra._values import values_of
 
 
 class Variable(tf1.Listable, keras.layers.Layer):
@@ -21,7 +25,10 @@ class Variable(tf1.Listable, keras.layers.Layer):
 
     Attributes:
         table: The `DynamicTable` behind it. None in a TF 1 graph, where Keras 3 does not run.
-        tables: Its shards, each with a `name`, a `device` and a `size()`.
+            For integer values, its rows are floats that stand for them.
+        tables: Its shards, also as `_tables`. Each has a `name`, a `device`, a `resource_handle`
+            and a `size()`, and can be in the list of a `Saver`.
+        trainable_store: The trainables of its lookups, by the lookups' names.
     """
 
     def __init__(
@@ -47,14 +54,14 @@ class Variable(tf1.Listable, keras.layers.Layer):
             warnings.warn(
                 "partitioner is not used: a hash of the key picks its shard.", stacklevel=2
             )
-        flat_name = name.replace("/", "_")
+        flat_name, values = name.replace("/", "_"), values_of(value_dtype, dim)
+        trainable = trainable and values.dtype.is_floating
         super().__init__(name=flat_name, trainable=trainable)
         self.built, self.supports_jit = True, False
         self.checkpoint, self.bp_v2 = checkpoint, bp_v2
         self._devices = None if devices is None else _on_host(devices)
-        settings = {"dim": dim, "key_dtype": key_dtype, "dtype": value_dtype}
-        settings["initializer"] = 0.0 if initializer is None else initializer
-        settings["seed"] = _seed_for(initializer)
+        settings = values.table_settings(0.0 if initializer is None else initializer)
+        settings |= {"key_dtype": key_dtype, "seed": _seed_for(initializer)}
 
         self.table: eb.DynamicTable | None = None
         if tf.compat.v1.executing_eagerly_outside_functions():
@@ -63,6 +70,7 @@ class Variable(tf1.Listable, keras.layers.Layer):
             )
             self.storage = self.table.storage
             self.table.anchor.params = self.table.anchor.value.params = self
+            self.table.anchor.value.update_op = _refuse_update_op
         else:
             self.storage = Storage(Options(**settings), self._devices, name)
             if checkpoint:
@@ -70,21 +78,29 @@ class Variable(tf1.Listable, keras.layers.Layer):
                 tf.compat.v1.add_to_collection(saveables, tf1.Saveable(self.storage, name))
         self.name, self.initializer = name, initializer  # Keras would have refused a scope.
 
-        options = self.storage.options
-        self.dim, self.key_dtype, self.value_dtype = options.dim, options.key_dtype, options.dtype
-        self.tables = self.storage.shards
+        self.key_dtype, self._values = self.storage.options.key_dtype, values
+        self.dim, self.value_dtype = values.dim, values.dtype
+        self.tables = [Shard(self.storage, i, name) for i in range(len(self.storage.shards))]
+        self._total_size = Size(self.storage.size)
+        # Not a dict, in which Keras and checkpoints would look for weights.
+        self.trainable_store: collections.UserDict[str, Any] = collections.UserDict()
         self.devices = self._devices or [shard.device for shard in self.tables]
         self.shard_num = len(self.tables)
-        self.slots: dict[str, Variable] = {}  # Of `tf.compat.v1.train` optimizers, by name.
+        self.slots: dict[str, Variable] = {}  # Of TF 1's and legacy optimizers, by name.
         self.restrict_policy = None if restrict_policy is None else restrict_policy(self)
+
+    @property
+    def _tables(self) -> list[Shard]:
+        return self.tables
 
     def lookup(self, keys: Any, return_exists: bool = False, name: str | None = None) -> Any:
         """It has no gradient; `embedding_lookup` has."""
-        values, exists = KeyedTable(self.storage).gather(keys)
+        rows, exists = KeyedTable(self.storage).gather(keys)
+        values = self._values.from_rows(rows)
         return (values, exists) if return_exists else values
 
     def upsert(self, keys: Any, values: Any, name: str | None = None) -> Any:
-        return self.storage.upsert(keys, values)
+        return self.storage.upsert(keys, self._values.to_rows(values))
 
     def accum(
         self, keys: Any, old_values: Any, new_values: Any, exists: Any, name: str | None = None
@@ -92,10 +108,11 @@ class Variable(tf1.Listable, keras.layers.Layer):
         """Adds the change to a key that existed and still does; inserts one that still does not."""
         keys = self.storage.dense_keys(keys)
         current, exists_now = self.lookup(keys, return_exists=True)
-        old, new = (tf.convert_to_tensor(v, self.value_dtype) for v in (old_values, new_values))
-        values = tf.where(exists_now[..., None], current + (new - old), new)
-        agrees = tf.equal(exists_now, tf.reshape(exists, tf.shape(keys)))
-        chosen = tf.where(agrees)
+        old, new = map(self._values.convert, (old_values, new_values))
+        existed = tf.reshape(exists, tf.shape(keys))
+        changes = tf.where(existed[..., None], new - old, tf.zeros_like(current))
+        values = tf.where(exists_now[..., None], current + _summed_by_key(changes, keys), new)
+        chosen = tf.where(tf.equal(exists_now, existed))
         return self.upsert(tf.gather_nd(keys, chosen), tf.gather_nd(values, chosen))
 
     def remove(self, keys: Any, name: str | None = None) -> Any:
@@ -106,10 +123,12 @@ class Variable(tf1.Listable, keras.layers.Layer):
         return tf.group([each.storage.edit(clear=True) for each in self._with_companions()])
 
     def export(self, name: str | None = None) -> tuple[tf.Tensor, tf.Tensor]:
-        return self.storage.items()
+        keys, rows = self.storage.items()
+        return keys, self._values.from_rows(rows)
 
     def size(self, index: int | None = None, name: str | None = None) -> tf.Tensor:
-        return (self.storage if index is None else self.tables[index]).size()
+        """Of one shard, or of all. It can be called when a graph has been finalized."""
+        return self._total_size() if index is None else self.tables[index].size()
 
     def restrict(self, num_reserved: int, **kwargs: Any) -> Any:
         """Keeps the `num_reserved` keys that the restrict policy ranks highest."""
@@ -118,9 +137,18 @@ class Variable(tf1.Listable, keras.layers.Layer):
         return self.restrict_policy.apply_restriction(num_reserved, **kwargs)
 
     def get_slot_variables(self, optimizer: Any) -> list["Variable"]:
-        """The tables that hold the slots of a `tf.compat.v1.train` optimizer."""
-        prefix = f"{optimizer.get_name()}/"
+        """The tables that hold the slots of a `tf.compat.v1.train` optimizer, or a legacy one."""
+        if not hasattr(optimizer, "get_slot"):
+            raise TypeError(
+                f"{type(optimizer).__name__} keeps no slots in tables of their own. Only the "
+                "optimizers of tf.compat.v1.train and tf_keras.optimizers.legacy do."
+            )
+        prefix = f"{tf1.optimizer_name(optimizer)}/"
         return [slot for name, slot in sorted(self.slots.items()) if name.startswith(prefix)]
+
+    def get_trainable_by_name(self, name: str) -> Any:
+        """That of the lookup with this name, or None."""
+        return self.trainable_store.get(name)
 
     def save_to_file_system(
         self, dirpath: Any, proc_size: int = 1, proc_rank: int = 0, **options: Any
@@ -138,16 +166,17 @@ class Variable(tf1.Listable, keras.layers.Layer):
         """Upserts from a checkpoint of Recommenders-Addons, also into the slots that exist."""
         return tf.group([each._load(os.fspath(path)) for each in (self, *self.slots.values())])
 
-    def companion(self, suffix: str, dim: int, dtype: tf.DType) -> "Variable":
+    def companion(self, suffix: str, dim: int, dtype: tf.DType, initial: Any = None) -> "Variable":
         """A table for more state about the same keys, on the same devices."""
         options: Any = {"name": f"{self.name}/{suffix}", "checkpoint": self.checkpoint}
-        made = Variable(self.key_dtype, dtype, dim, self._devices, trainable=False, **options)
+        options |= {"initializer": initial, "trainable": False}
+        made = Variable(self.key_dtype, dtype, dim, self._devices, **options)
         setattr(self, suffix.replace("/", "_"), made)  # Where Keras and checkpoints find it.
         return made
 
     def noting_use(self, ids: Any, rows: Any) -> Any:
         """Returns the rows, such that their gradient tells the restrict policy of the ids."""
-        if (policy := self.restrict_policy) is None:
+        if (policy := self.restrict_policy) is None or not is_training():
             return rows
         if isinstance(rows, tf.RaggedTensor):
             return rows.with_flat_values(self.noting_use(ids, rows.flat_values))
@@ -195,34 +224,18 @@ class Variable(tf1.Listable, keras.layers.Layer):
         return os.environ.get(dirpath_env) or os.fspath(dirpath)
 
 
-def get_variable(
-    name: str,
-    key_dtype: Any = tf.int64,
-    value_dtype: Any = tf.float32,
-    dim: int = 1,
-    devices: Sequence[str] | str | None = None,
-    partitioner: Any = None,
-    shared_name: str | None = None,
-    *args: Any,
-    **kwargs: Any,
-) -> Variable:
-    """Makes the `Variable` of this name in the current variable scope, or reuses it.
+def _summed_by_key(rows: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:
+    """Each key gets the sum over all of its occurrences."""
+    distinct, places = tf.unique(tf.reshape(keys, [-1]))
+    places = tf.reshape(places, tf.shape(keys))
+    return tf.gather(tf.math.unsorted_segment_sum(rows, places, tf.size(distinct)), places)
 
-    The other arguments are those of `Variable`, in their order.
-    """
-    scope = tf.compat.v1.get_variable_scope()
-    name = f"{scope.name}/{name}" if scope.name else name
-    known = tf1.graph_registry("tf_embeddingbag.compat.tfra")
-    if name not in known:
-        first = (key_dtype, value_dtype, dim, devices, partitioner, shared_name)
-        known[name] = Variable(*first, name, *args, **kwargs)
-    elif not scope.reuse:
-        raise ValueError(
-            f"Variable {name} already exists, disallowed. Did you mean to set reuse=True or "
-            "reuse=tf.compat.v1.AUTO_REUSE in the variable scope?"
-        )
-    variable: Variable = known[name]
-    return variable
+
+def _refuse_update_op(v0: Any = None) -> NoReturn:
+    raise TypeError(
+        "Outside TF 1 graphs, all lookups of a table share a trainable, which has no ids. To "
+        "insert them, call variable.upsert(ids, variable.lookup(ids))."
+    )
 
 
 def _seed_for(initializer: Any) -> int | None:

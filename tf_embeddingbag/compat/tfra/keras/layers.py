@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tf_embeddingbag.compat._core import existing_or_default
 from tf_embeddingbag.compat.tfra import _policies
+from tf_embeddingbag.compat.tfra._modes import is_training
 from tf_embeddingbag.compat.tfra._variable import Variable
 from tf_embeddingbag.layers import DynamicEmbedding
 
@@ -33,6 +34,8 @@ class Embedding(DynamicEmbedding):
         init_capacity: int = 0,
         **kwargs: Any,
     ) -> None:
+        if (dtype := tf.as_dtype(value_dtype)).is_integer:
+            raise ValueError(f"An Embedding holds floats. For {dtype.name}, use a Variable.")
         params = Variable(
             key_dtype,
             value_dtype,
@@ -49,7 +52,8 @@ class Embedding(DynamicEmbedding):
         self.params = params
 
     def call(self, ids: Any, mask: Any = None) -> Any:  # type: ignore[override]
-        return self.params.noting_use(ids, super().call(ids, mask=mask))
+        rows = super().call(ids, mask=mask)
+        return self.params.noting_use(ids, rows) if is_training() else tf.stop_gradient(rows)
 
     def compute_output_spec(self, ids: Any, **masks: Any) -> Any:  # type: ignore[override]
         return super().compute_output_spec(ids)
