@@ -447,3 +447,88 @@ def test_a_functional_model_takes_a_later_call_with_more_results():
     layer, x = Varying(), keras.Input([])
     assert keras.Model(x, layer(x))(tf.zeros(1)) == 1
     assert keras.Model(x, layer(x, twice=True))(tf.zeros(1)) == (1, 2)
+
+
+def test_a_layer_learns_the_flag_of_the_call_around_it():
+    seen = []
+    layer = keras.layers.Lambda(lambda x: seen.append(keras_layers.training_flag()) or x, [1])
+    for training in (True, False, None):
+        layer(tf.ones([1, 1]), training=training)
+    assert [*seen, keras_layers.training_flag()] == [True, False, None, None]
+
+
+def test_late_losses_are_asked_for_and_cleared_with_the_others():
+    class Counting(keras_layers.WithLateLosses):
+        calls = 0
+
+        def call(self, x):
+            self.calls += 1
+            return x
+
+        def _late_losses(self):
+            return [self.calls]
+
+        def _forget_calls(self):
+            self.calls = 0
+
+    ids, layer = keras.Input([1]), Counting()
+    model = keras.Model(ids, layer(layer(ids)))
+    for _ in range(2):
+        model(tf.ones([1, 1]))
+        assert model.losses == [2]
+    (outer := keras.Sequential([layer]))(tf.ones([1, 1]))
+    assert outer in keras_layers.models_with(layer)
+
+
+def test_a_starved_op_runs_on_nothing():
+    table = tf.Variable([1.0, 1.0])
+
+    @tf.function
+    def step():
+        ids, values = tf.constant([0]), tf.constant([5.0])
+        tracing.starve(
+            tf.raw_ops.ResourceScatterAdd(resource=table.handle, indices=ids, updates=values)
+        )
+
+    step()
+    assert_array_equal(table, [1, 1])
+
+
+def test_a_trace_knows_that_it_is_for_a_save(tmp_path):
+    module, seen = tf.Module(), []
+    module.f = tf.function(lambda: seen.append(tracing.is_saving()), input_signature=[])
+    tf.saved_model.save(module, tmp_path)
+    assert (seen[-1], tracing.is_saving()) == (True, False)
+
+
+def test_an_optimizer_steps_on_the_slots_of_its_stand_in():
+    weight, optimizer = keras.Variable([1.0]), keras.optimizers.SGD(1.0, 0.5)
+    optimizer.build([keras.Variable(0.0), weight])
+    ((name, slot),) = keras_optimizers.slots_of(optimizer, weight).items()
+    other_weight, other_slot = tf.Variable([5.0]), tf.Variable([4.0])
+    stand_in = keras_optimizers.stand_in_for(optimizer, weight, {name: other_slot})
+    stand_in.update_step(tf.ones([1]), other_weight, 1.0)
+    assert_array_equal([other_weight, other_slot, weight, slot], [[6], [1], [1], [0]])
+
+
+def test_a_stock_optimizer_sees_a_step_before_a_subclass_of_ours_takes_it():
+    class Ours(keras_optimizers.Optimizer):
+        def _prepare_gradients(self, grads, _):
+            return grads
+
+        def _update_directly(self, pairs, rate):
+            seen.append(float(self.variables[-1].numpy()))
+            return []
+
+    seen, kind = [], keras_optimizers.subclass_of(Ours, keras.optimizers.Nadam, "Both")
+    kind().apply([tf.ones([1])], [keras.Variable([1.0])])
+    assert seen == [pytest.approx(0.9 * (1 - 0.5 * 0.96))]
+
+
+def test_a_weight_gets_a_longer_variable_and_keeps_its_optimizer():
+    weight, optimizer = keras.Variable([1.0]), keras.optimizers.SGD(1.0, weight_decay=0.5)
+    optimizer.build([weight])
+    with keras_optimizers.replacing_value(optimizer, weight):
+        tf_variables.replace_value(weight, tf_variables.longer(weight, [3.0]))
+    optimizer.apply([tf.ones([2])], [weight])
+    assert (weight.shape, weight.numpy().tolist()) == ((2,), [-0.5, 0.5])

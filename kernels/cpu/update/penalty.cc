@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <numeric>
+#include <utility>
 #include <vector>
 
 #include "kernels/core/pooling.h"
@@ -59,25 +61,50 @@ void AddSlopes(std::array<V, 2> slopes, const V* __restrict row, V* __restrict g
   }
 }
 
+DistinctRows FindByMarking(const KeptIds& kept, int64_t rows, const Threads& threads) {
+  // A few threads each mark a share of the ids in bits of their own.
+  constexpr int64_t kMinShare = 1 << 15;
+  constexpr int64_t kMaxShares = 4;
+  constexpr int64_t kWordsPerTask = 1 << 12;
+  const int64_t words = CeilDiv(rows, 64);
+  const auto shares = std::min({1 + kept.count / kMinShare, kMaxShares, int64_t{threads.count()}});
+  const Buffer<uint64_t> bits(shares * words);
+  threads.Run(shares, [&](int64_t share) {
+    uint64_t* own = bits.data() + share * words;
+    std::fill_n(own, words, 0);
+    KeptIds(kept).ForEach(kept.count * share / shares, kept.count * (share + 1) / shares,
+                          [own](uint64_t id, Position) { own[id / 64] |= uint64_t{1} << id % 64; });
+  });
+
+  std::vector<int64_t> firsts(CeilDiv(words, kWordsPerTask) + 1);
+  threads.RunRanges(words, kWordsPerTask, [&](int64_t begin, int64_t end) {
+    int64_t count = 0;
+    for (int64_t i = begin; i < end; ++i) {
+      for (int64_t share = 1; share < shares; ++share) bits[i] |= bits[share * words + i];
+      count += __builtin_popcountll(bits[i]);
+    }
+    firsts[begin / kWordsPerTask + 1] = count;
+  });
+  std::partial_sum(firsts.begin(), firsts.end(), firsts.begin());
+  DistinctRows found{Buffer<int64_t>(firsts.back()), firsts.back()};
+  threads.RunRanges(words, kWordsPerTask, [&](int64_t begin, int64_t end) {
+    int64_t* next = found.ids.data() + firsts[begin / kWordsPerTask];
+    for (int64_t i = begin; i < end; ++i) {
+      for (uint64_t word = bits[i]; word != 0; word &= word - 1)
+        *next++ = 64 * i + __builtin_ctzll(word);
+    }
+  });
+  return found;
+}
+
 }  // namespace
 
-std::vector<int64_t> DistinctRows(Ids ids, int64_t count, const Pooling& pooling, int64_t rows,
-                                  const Threads& threads) {
+DistinctRows DistinctRows::Find(Ids ids, int64_t count, const Pooling& pooling, int64_t rows,
+                                const Threads& threads) {
   const KeptIds kept{ids, count, IdFilter(pooling, rows)};
-  if (rows > kMaxBitsPerId * count) {
-    const auto groups = Group<Position>(kept, rows, threads);
-    return {groups.keys.data(), groups.keys.data() + groups.count};
-  }
-  std::vector<uint64_t> words(CeilDiv(rows, 64));
-  kept.ForEach(0, count, [&](uint64_t id, Position) { words[id / 64] |= uint64_t{1} << id % 64; });
-  std::vector<int64_t> distinct;
-  distinct.reserve(std::min(count, rows));
-  for (size_t i = 0; i < words.size(); ++i) {
-    for (uint64_t word = words[i]; word != 0; word &= word - 1) {
-      distinct.push_back(static_cast<int64_t>(64 * i) + __builtin_ctzll(word));
-    }
-  }
-  return distinct;
+  if (rows <= kMaxBitsPerId * count) return FindByMarking(kept, rows, threads);
+  auto groups = Group<Position>(kept, rows, threads);
+  return {std::move(groups.keys), groups.count};
 }
 
 template <typename V>

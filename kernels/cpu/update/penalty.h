@@ -5,17 +5,22 @@
 
 #include <array>
 #include <cstdint>
-#include <vector>
 
 #include "kernels/core/pooling.h"
 #include "kernels/core/views.h"
+#include "kernels/cpu/runtime/memory.h"
 #include "kernels/cpu/runtime/threads.h"
 
 namespace tf_embeddingbag::cpu {
 
 // Those of the ids that name a row and that `pooling` keeps, once each and ascending.
-std::vector<int64_t> DistinctRows(Ids ids, int64_t count, const Pooling& pooling, int64_t rows,
-                                  const Threads& threads);
+struct DistinctRows {
+  static DistinctRows Find(Ids ids, int64_t count, const Pooling& pooling, int64_t rows,
+                           const Threads& threads);
+
+  Buffer<int64_t> ids;
+  int64_t count = 0;
+};
 
 template <typename V>
 struct Penalty {

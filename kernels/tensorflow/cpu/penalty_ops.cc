@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "kernels/core/pooling.h"
@@ -35,12 +34,11 @@ class RowNormsOp final : public CpuOp {
     TF_ASSIGN_OR_RETURN(const auto table, ReadPenalizedTable<V>(tables[0]));
     const tf::Tensor& ids = context->input(Op::kIndices);
     TF_RETURN_IF_ERROR(CheckCount(ids.NumElements(), "ids"));
-    const std::vector<int64_t> distinct =
-        cpu::DistinctRows(IdsOf(ids), ids.NumElements(), pooling_, table.rows, threads);
-    const auto count = static_cast<int64_t>(distinct.size());
+    const auto [distinct, count] =
+        cpu::DistinctRows::Find(IdsOf(ids), ids.NumElements(), pooling_, table.rows, threads);
     TF_ASSIGN_OR_RETURN(auto* rows, AllocateOutput(context, Op::kRows, {count}));
     TF_ASSIGN_OR_RETURN(auto* output, AllocateOutput(context, Op::kOutput, {2}));
-    std::copy(distinct.begin(), distinct.end(), DataOf<int64_t>(*rows));
+    std::copy_n(distinct.data(), count, DataOf<int64_t>(*rows));
     const auto norms = cpu::Penalty<V>{table, distinct.data(), count}.Norms(threads);
     std::copy(norms.begin(), norms.end(), DataOf<V>(*output));
     return absl::OkStatus();

@@ -343,11 +343,13 @@ void CheckPenalty(int64_t rows) {
   const Array<float> upstream(400, width);
   std::vector<int64_t> ids(batch.ids.begin(), batch.ids.begin() + 50);
   for (int i = 0; i < 50; ++i) ids.push_back(Below(rows));
-  const std::vector<int64_t> distinct = cpu::DistinctRows(Ids(ids.data()), 100, {}, rows, kThreads);
+  while (rows < 1000 && ids.size() < 70000) ids.push_back(ids[Below(100)]);  // For all threads.
+  const auto [found, count] =
+      cpu::DistinctRows::Find(Ids(ids.data()), ids.size(), {}, rows, kThreads);
+  const std::vector distinct(found.data(), found.data() + count);
   const std::set<int64_t> expected(ids.begin(), ids.end());
   Expect(distinct == std::vector(expected.begin(), expected.end()));
 
-  const auto count = static_cast<int64_t>(distinct.size());
   const cpu::Penalty<float> penalty{training.table.in(), distinct.data(), count, {2, 0.25}};
   Reference reference(batch, Widened(before.table), Widened(upstream));
   std::array<double, 2> norms{};
