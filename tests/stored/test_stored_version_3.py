@@ -1,4 +1,4 @@
-"""Version 3 of a dynamic table, and a delta with strings and a shared row. Never regenerate these."""
+"""Version 3 of a table, and a delta with strings and a shared row. Never regenerate these."""
 
 from pathlib import Path
 

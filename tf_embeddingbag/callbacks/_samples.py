@@ -24,7 +24,7 @@ def tables_of(model: keras.Layer) -> dict[str, Table]:
     }
     tables: dict[str, Table] = {}
     for table in (layer for layer in layers if isinstance(layer, Table) and layer.built):
-        name = makers.get(id(table), table.name)
+        name = str(makers.get(id(table), table.name))
         while name in tables:  # Names can repeat in nested layers.
             name += "_"
         tables[name] = table

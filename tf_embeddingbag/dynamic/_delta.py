@@ -96,7 +96,7 @@ def apply(storage: Storage, shared_row: Any, delta: Delta) -> None:
 
 
 def _write(delta: Delta, path: str | os.PathLike[str]) -> None:
-    optional = {}
+    optional: dict[str, Any] = {}
     if delta.strings is not None:
         optional["strings"] = np.frombuffer(b"".join(delta.strings.numpy()), np.uint8)
         optional["string_lengths"] = tf.strings.length(delta.strings).numpy()

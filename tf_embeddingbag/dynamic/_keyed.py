@@ -119,7 +119,8 @@ class KeyedTable(Table):
             return _in_one_op({"": Lookup(self, bags, pooling)})[0]
         anchor = self._read_anchor()
         split = self.storage.partition.split(bags.ids, pooling.padding_index)
-        rows, numbers = self._to_pool(*self._gather_distinct(split, anchor), split.numbers)
+        rows, exists = self._gather_distinct(split, anchor)
+        rows, numbers = self._to_pool(rows, exists, split.numbers)
         return self.backend.pool(Request(rows, *renumbered(bags, pooling, numbers)))
 
     def _job(self, copy: _copies.Copy, bags: Bags, pooling: Pooling) -> Job:

@@ -83,8 +83,9 @@ def made_lazy(source: keras.Optimizer, **options: Any) -> Lazy:
 
 
 def _rebuilt(source: keras.Optimizer, first_slots: dict[str, float], **changes: Any) -> Lazy:
-    result: Lazy = keras_optimizers.rebuilt_as(_lazy_class(type(source)), source, **changes)
-    vars(result)["_first_slots"] = first_slots  # Past Keras, which would track a dict.
+    stock: type = type(source)
+    result: Lazy = keras_optimizers.rebuilt_as(_lazy_class(stock), source, **changes)
+    object.__setattr__(result, "_first_slots", first_slots)  # Past Keras, which would track a dict.
     return result
 
 

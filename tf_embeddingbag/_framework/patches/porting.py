@@ -8,6 +8,7 @@ import re
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 from keras.src.saving import saving_lib
 from keras.src.utils.naming import to_snake_case
 
@@ -107,16 +108,14 @@ def _shape_of(layer: Any) -> tuple[int, int]:
 def _serial(name: str | None, kind: type) -> int | None:
     """Of a name that Keras has made up. They rise as layers of one class are made."""
     found = re.fullmatch(rf"{re.escape(to_snake_case(kind.__name__))}(?:_(\d+))?", name or "")
-    return found and int(found[1] or 0)  # type: ignore[return-value]
+    return int(found[1] or 0) if found else None
 
 
 def _were_made_in_one_order(layers: list[Any], saved: list[_Saved]) -> bool:
     ours = [_serial(own.name, type(layers[0])) for own in layers]
     theirs = [_serial(own.name, keras.layers.Embedding) for own in saved]
-    if None in (*ours, *theirs):
-        return False
-    in_our_order = [serial for _, serial in sorted(zip(ours, theirs, strict=True))]
-    return in_our_order == sorted(in_our_order)
+    is_known = None not in (*ours, *theirs)
+    return is_known and np.array_equal(np.argsort(np.array(ours)), np.argsort(np.array(theirs)))
 
 
 def _build_optimizer(store: Any) -> None:
