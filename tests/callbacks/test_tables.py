@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from google.protobuf import text_format
 from numpy.testing import assert_allclose
 
 import tf_embeddingbag as eb
@@ -46,10 +47,8 @@ def test_curves_and_histograms(tmp_path):
 
 
 def test_the_projector_gets_the_commonest_keys_with_a_line_for_each(tmp_path):
-    tables = fit(tmp_path, 1, sample=3, labels={'the "films"': ["Up", "Heat"]})
+    tables = fit(tmp_path, 1, sample=3, labels={'the "films"': tf.constant(["Up", "Heat"])})
     assert list(curves(tmp_path)["words/keys"]) == [5]
-    from google.protobuf import text_format
-
     text = (tmp_path / "tables/projector_config.pbtxt").read_text()
     entries = text_format.Parse(text, projector.ProjectorConfig()).embeddings
     expected = {
@@ -66,3 +65,17 @@ def test_the_projector_gets_the_commonest_keys_with_a_line_for_each(tmp_path):
 def test_labels_for_no_table_are_refused(tmp_path):
     with pytest.raises(ValueError, match=r"'film'.*films"):
         fit(tmp_path, labels={"film": []})
+
+
+@pytest.mark.picks_devices
+def test_under_a_strategy(mirrored, tmp_path):
+    with mirrored.scope():
+        ids = keras.Input([1], dtype="int64")
+        tables = eb.EmbeddingBag(4, 2, name="fixed"), eb.DynamicEmbedding(2, "sum", name="keys")
+        (model := keras.Model(ids, tables[0](ids) + tables[1](ids))).compile(
+            eb.optimizers.SGD(), "mse"
+        )
+    callbacks = [eb.callbacks.Tables(tmp_path)]
+    model.fit(np.arange(4)[:, None], np.ones([4, 2]), 2, callbacks=callbacks, verbose=0)
+    found = curves(tmp_path)
+    assert (found["keys/keys"], found["fixed/values"][2][:, 2].sum()) == ({2: 4}, 8)

@@ -128,3 +128,18 @@ def test_weights_from_a_table_without_a_shared_row_load(tmp_path):
     layer = eb.DynamicEmbedding(2, "sum", initializer=0.5, unseen="shared")
     model_of(layer).load_weights(tmp_path / "old.weights.h5")
     assert_array_equal(layer([[1], [9]]), [[2, 2], [0.5, 0.5]])
+
+
+def test_only_a_tape_within_a_function_has_it_train():
+    layer = make("skip")
+    predict = tf.function(lambda: layer(KEYS))
+    with tf.GradientTape():
+        predict()
+    assert_array_equal(predict(), EXPECTED["skip", "mean"])
+
+    @tf.function
+    def taped():
+        with tf.GradientTape():
+            return layer(KEYS)
+
+    assert_array_equal(taped()[1], [7, 7])

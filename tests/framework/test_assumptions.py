@@ -26,6 +26,7 @@ from tf_embeddingbag._framework import (
     tf_variables,
     tracing,
 )
+from tf_embeddingbag._framework.library import ops
 
 pytestmark = [pytest.mark.every_version, pytest.mark.picks_devices]
 
@@ -51,6 +52,10 @@ def test_tapes_and_accumulators_tell_what_they_follow():
     with tf.GradientTape() as tape:
         tape.watch(x)
         assert autodiff.is_recording()
+        assert (autodiff.is_recording_here(), tf.function(autodiff.is_recording_here)()) == (
+            True,
+            False,
+        )
         assert [autodiff.is_watched(each) for each in (x, y, None)] == [True, False, False]
         assert not autodiff.has_tangent(x)
     with tf.autodiff.ForwardAccumulator(x, y):
@@ -315,8 +320,9 @@ def test_a_built_layer_can_change_its_weights_and_be_traced_again():
     with pytest.raises(ValueError, match="already built"):
         layer.add_weight([1])
     assert keras_layers.called_models[id(model)] is model
+    traced = model.predict_function
     keras_layers.forget_traces(layer)
-    assert model.predict_function is None
+    assert model.predict_function is not traced
 
 
 def test_an_optimizer_can_step_into_apply():
@@ -481,17 +487,14 @@ def test_late_losses_are_asked_for_and_cleared_with_the_others():
 
 
 def test_a_starved_op_runs_on_nothing():
-    table = tf.Variable([1.0, 1.0])
+    (table := eb.DynamicTable(1)).upsert([0], [[0]])
 
-    @tf.function
-    def step():
-        ids, values = tf.constant([0]), tf.constant([5.0])
-        tracing.starve(
-            tf.raw_ops.ResourceScatterAdd(resource=table.handle, indices=ids, updates=values)
-        )
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.int64)], autograph=False)
+    def count(keys):
+        tracing.starve(ops.dynamic_table_count(table.storage.handles[0], keys, keys + 5))
 
-    step()
-    assert_array_equal(table, [1, 1])
+    count([0])
+    assert table.counts(0) == 0
 
 
 def test_a_trace_knows_that_it_is_for_a_save(tmp_path):

@@ -99,10 +99,9 @@ def test_the_state_of_another_kind_of_optimizer_is_not_taken(tmp_path):
     assert not ours.optimizer.built
 
 
-@pytest.mark.filterwarnings("ignore:Skipping nested container")
 def test_a_table_of_another_size_is_refused(tmp_path):
     trained_and_saved(make([stock_bag] * 2, "sgd", (3, 4)), tmp_path / "m.weights.h5")
-    with pytest.raises(ValueError, match="embedding_bag"):
+    with pytest.raises(ValueError, match=r"shape \(6, 5\).*resize"):
         make([our_bag] * 2, "sgd", (3, 5)).load_weights(tmp_path / "m.weights.h5")
 
 
@@ -124,3 +123,59 @@ def test_a_subclassed_and_a_sequential_model(attribute, tmp_path):
         stock.save_weights(tmp_path / "m.weights.h5")
         ours.load_weights(tmp_path / "m.weights.h5")
         assert_array_equal(ours(IDS[0]), expected)
+
+
+def attending(pool, named):
+    """Its two `Dense` layers of one shape change places when the pooling gets shorter."""
+    ids, numbers = keras.Input([2], dtype="int64"), keras.Input([2])
+    first, second = (keras.layers.Dense(2, "tanh", name=name if named else None) for name in "ab")
+    context = keras.layers.Identity()(keras.layers.Identity()(second(numbers)))
+    joined = keras.layers.Concatenate()([context, pool(ids, first(numbers))])
+    return keras.Model([ids, numbers], keras.layers.Dense(1)(joined))
+
+
+def stock_weighted(ids, weights):
+    rows = keras.layers.Embedding(6, 3)(ids) * keras.layers.Reshape([2, 1])(weights)
+    return keras.ops.sum(rows, axis=1)
+
+
+def test_other_layers_that_have_moved_are_found_by_name_or_refused(tmp_path):
+    path, inputs = tmp_path / "m.weights.h5", [IDS[1], np.random.default_rng(0).random((6, 2))]
+    for named in (True, False):
+        stock = attending(stock_weighted, named)
+        ours = attending(lambda *own: eb.EmbeddingBag(6, 3)(*own), named)
+        stock.compile(summed_by_row(keras.optimizers.Adam), "mse")
+        ours.compile(eb.optimizers.Adam(), "mse")
+        stock.train_on_batch(inputs, TARGETS)
+        stock.save_weights(path)
+        if not named:
+            with pytest.raises(ValueError, match=r"dense.*which is which"):
+                ours.load_weights(path)
+            continue
+        ours.load_weights(path)
+        for model in (ours, stock):
+            model.train_on_batch(inputs, TARGETS)
+        assert_allclose(ours(inputs), stock(inputs), rtol=1e-4, atol=1e-5)
+
+
+def test_slots_that_could_be_a_kernels_are_refused(tmp_path):
+    def build(pool):
+        ids, numbers = keras.Input([2], dtype="int64"), keras.Input([6])
+        return keras.Model([ids, numbers], keras.layers.Dense(3)(numbers) + pool(ids, 3))
+
+    stock, ours, inputs = build(stock_bag), build(our_bag), [IDS[1], np.eye(6)]
+    stock.compile("adam", "mse")
+    stock.train_on_batch(inputs, np.ones([6, 3]))
+    stock.save_weights(tmp_path / "m.weights.h5")
+    ours.load_weights(tmp_path / "m.weights.h5")
+    assert_allclose(ours(inputs), stock(inputs), atol=1e-6)
+    ours.compile(eb.optimizers.Adam(), "mse")
+    with pytest.raises(ValueError, match="before compile"):
+        ours.load_weights(tmp_path / "m.weights.h5")
+
+
+def test_one_table_after_another(tmp_path):
+    path, optimizer = tmp_path / "m.weights.h5", eb.optimizers.Adam
+    half = trained_and_saved(make([stock_bag, our_bag], optimizer(0.1), (3, 4)), path)
+    (ours := make([our_bag] * 2, optimizer(), (3, 4))).load_weights(path)
+    assert_they_go_on_alike(ours, half)

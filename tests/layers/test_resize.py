@@ -123,3 +123,20 @@ def test_what_is_refused():
     layer.quantize("int8")
     with pytest.raises(ValueError, match="before calling quantize"):
         layer.resize(5)
+
+
+def test_an_initializer_that_cannot_draw_more_is_refused():
+    layer = eb.EmbeddingBag(2, 3, lambda shape, dtype=None: np.ones([2, 3], np.float32))
+    with pytest.raises(ValueError, match="embeddings_initializer gives"):
+        layer.resize(4)
+    assert layer.input_dim == 2
+
+
+def test_within_a_callback():
+    model, layer = make(4, eb.optimizers.Adam(0.1))
+    growing = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, _: layer.resize(5 + epoch))
+    model.fit(OLD, TARGETS, epochs=2, callbacks=[growing], shuffle=False, verbose=0)
+    whole, _ = make(7, eb.optimizers.Adam(0.1))
+    train(whole, OLD)
+    layer.resize(7)
+    assert_they_go_on_alike(model, whole)

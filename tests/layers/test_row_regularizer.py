@@ -188,3 +188,49 @@ def test_an_update_between_the_gradient_and_its_step_leaves_the_gradient():
 
     step()
     assert_allclose(rows_of(layer), expected_after(L1L2)[1] + 1, atol=1e-5)
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, tf.function], ids=["eager", "graph"])
+def test_calls_under_one_tape_are_of_one_step(wrap):
+    layer = make("fixed")
+
+    def step():
+        with tf.GradientTape():
+            layer([[7]])  # Whose losses nobody reads.
+        with tf.GradientTape():
+            layer(IDS[:1])
+            layer(IDS[1:])
+            both = layer.losses
+            layer([[3]])
+            return both + layer.losses
+
+    expected = [expected_after(L1L2, rows)[0] for rows in (USED, [3])]
+    assert_allclose(wrap(step)(), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["fixed", "dynamic"])
+def test_a_call_within_an_inner_function_is_refused(kind):
+    class Model(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.table = make(kind)
+
+        @tf.function
+        def call(self, ids):
+            return self.table(ids)
+
+    (model := Model()).compile(eb.optimizers.SGD(), "mse")
+    assert model.predict(IDS, verbose=0).shape == (2, 3)
+    with pytest.raises(RuntimeError, match="off the model's call"):
+        model.fit(IDS, np.zeros([2, 3]), verbose=0)
+
+
+@pytest.mark.parametrize(
+    ("regularizer", "ids"),
+    [(fourth_powers, [[0]]), (keras.regularizers.OrthogonalRegularizer(), [[3]])],
+)
+def test_too_few_rows_have_no_penalty(regularizer, ids):
+    model = keras.Sequential([keras.Input([1], dtype="int64"), layer := make("fixed", regularizer)])
+    model.compile(eb.optimizers.SGD(), "mse", loss_weights=0.0)
+    assert model.train_on_batch(np.array(ids), np.zeros([1, 3])) == 0
+    assert_array_equal(layer.embeddings, ROWS)

@@ -1,5 +1,7 @@
 """`from_keras` on the optimizers that have no kernel. Keras's own step judges them."""
 
+import pickle
+
 import keras
 import numpy as np
 import pytest
@@ -23,7 +25,7 @@ class Heavy(keras.optimizers.Optimizer):
 
     def __init__(self, learning_rate=0.1, drag=0.5, **options):
         super().__init__(learning_rate, **options)
-        self.drag = drag
+        self._drags = (drag, 0.0)
 
     def build(self, variables):
         super().build(variables)
@@ -31,8 +33,8 @@ class Heavy(keras.optimizers.Optimizer):
 
     def update_step(self, gradient, variable, learning_rate):
         speed = self.speeds[self._get_variable_index(variable)]
-        speed.assign(self.drag * speed - gradient)
-        variable.assign_add(learning_rate * speed)
+        speed.assign(self._drags[0] * speed - gradient)
+        variable.assign_add(learning_rate * speed * (2 if "fast/" in variable.name else 1))
 
 
 def stock(name, **options):
@@ -69,14 +71,17 @@ def test_the_rows_in_use_take_its_own_step(name, path):
 
 @pytest.mark.parametrize(("name", "shards"), list(zip([*NAMES, "Heavy"], [1, 2] * 3, strict=False)))
 def test_a_dynamic_table_takes_it_too(name, shards):
-    table, optimizer = make_table(3, 0.5, shards), eb.optimizers.from_keras(stock(name))
+    table = make_table(3, 0.5, shards)
+    optimizer = eb.optimizers.from_keras(stock(name, weight_decay=0.25))
     table.upsert(range(1, 5), ROWS[1:])  # Key 0 arrives in the first step.
     weights = table.trainable_variables
     optimizer.build(weights)
     step = tf.function(lambda own: optimizer.apply([tf.IndexedSlices(own, tf.constant(IDS))]))
     for values in gradients():
         step(values)
-    expected = expected_rows(stock(name), gradients(), np.float32([[0.5] * 3, *ROWS[1:]]))
+    expected = expected_rows(
+        stock(name, weight_decay=0.25), gradients(), np.float32([[0.5] * 3, *ROWS[1:]])
+    )
     assert_allclose(table.lookup(range(5)), expected, rtol=1e-4, atol=1e-6)
 
 
@@ -145,8 +150,35 @@ def test_replicas_give_the_numbers_of_one(mirrored):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("Lamb", "depends on the other rows"), ("Adafactor", "one number for each"), ("Muon", "")],
+    [
+        ("Lamb", "depends on the other rows"),
+        ("Adafactor", "one number for each"),
+        ("Muon", "its step"),
+    ],
 )
 def test_the_rest_are_refused_by_name(name, cause):
     with pytest.raises(TypeError, match=f"{name} cannot be made lazy: .*{cause}"):
         eb.optimizers.from_keras(getattr(keras.optimizers, name)())
+
+
+def test_its_step_sees_the_name_that_keras_would_show_it():
+    layer = eb.EmbeddingBag(1, 1, "zeros", name="fast")
+    layer([[0]])
+    eb.optimizers.from_keras(Heavy(1.0, 0.0)).apply([slices([0], [[1]])], layer.weights)
+    assert layer([[0]]) == -2
+
+
+def test_slots_outside_lists_are_refused():
+    class ByKey(Heavy):
+        def build(self, variables):
+            super().build(variables)
+            self.speeds = dict(enumerate(self.speeds))
+
+    with pytest.raises(TypeError, match="ByKey cannot be made lazy: its step does not run"):
+        eb.optimizers.from_keras(ByKey())
+
+
+def test_it_pickles():
+    optimizer = eb.optimizers.from_keras(keras.optimizers.Lion(beta_1=0.5))
+    copy = pickle.loads(pickle.dumps(optimizer))
+    assert (type(copy), copy.beta_1) == (type(optimizer), 0.5)

@@ -19,6 +19,12 @@ def is_recording() -> bool:
     return bool(record.could_possibly_record())
 
 
+def is_recording_here() -> bool:
+    """In a function, only by a tape of its own: its trace outlasts one around its first call."""
+    has_own = not tf.inside_function() or hasattr(tf.compat.v1.get_default_graph(), "_has_a_tape")
+    return has_own and is_recording()
+
+
 def is_watched(tensor: tf.Tensor | None) -> bool:
     return tensor is not None and bool(record.should_record_backprop([tensor]))
 

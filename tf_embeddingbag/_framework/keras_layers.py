@@ -139,9 +139,11 @@ def own_dtype_policy(layer: Any) -> Any:
 
 
 def forget_traces(layer: keras.Layer) -> None:
-    """Has `fit`, `evaluate` and `predict` trace this layer again."""
+    """Has `fit`, `evaluate` and `predict` trace this layer again, also one that is under way."""
     for model in models_with(layer):
-        model.train_function = model.test_function = model.predict_function = None
+        for kind in ("train", "test", "predict"):
+            if getattr(model, f"{kind}_function") is not None:
+                getattr(model, f"make_{kind}_function")(force=True)
 
 
 def models_with(layer: keras.Layer) -> list[keras.Model]:

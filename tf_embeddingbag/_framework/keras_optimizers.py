@@ -2,14 +2,18 @@
 
 import contextlib
 import functools
+import numbers
+import types
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.trackable.data_structures import ListWrapper
 
 from tf_embeddingbag._framework.saving import awaiting_restoration
+from tf_embeddingbag._framework.scoped import outside_all_scopes
 from tf_embeddingbag._framework.slices import values_of, widen, with_values
 
 _EXCLUSIONS = ("_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern")
@@ -106,12 +110,26 @@ def rebuilt_as(kind: Any, source: Any, **changes: Any) -> Any:
     if callable(source._learning_rate):  # A schedule or a function.
         config["learning_rate"] = source._learning_rate
     result = kind(**config | changes)
+    shared = _shared_attributes() | set(changes)
     for name, value in vars(source).items():
-        is_setting = isinstance(value, (int, float, str)) and not name.startswith("_")
-        is_setting &= name not in ("built", *config, *changes)
-        if is_setting or name in _EXCLUSIONS:
+        if name in _EXCLUSIONS or (
+            name in vars(result) and name not in shared and _is_plain(value)
+        ):
             setattr(result, name, value)
     return result
+
+
+@functools.cache
+def _shared_attributes() -> set[str]:
+    """Those of every optimizer."""
+    return set(vars(outside_all_scopes(lambda: keras.optimizers.Optimizer(0.1))))
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether it can be a setting, and holds no state."""
+    kinds = (numbers.Number, str, np.ndarray, types.FunctionType)
+    leaves = tf.nest.flatten(value)
+    return bool(leaves) and all(isinstance(leaf, kinds) for leaf in leaves)
 
 
 def variables_trained_by(optimizer: Any) -> list[Any]:

@@ -26,7 +26,10 @@ def writers(handle: tf.Tensor, after: tf.Operation) -> list[tf.Operation]:
 
 
 def starve(op: tf.Operation) -> None:
-    """Leaves a traced op its first input, and empty vectors. One with state cannot be removed."""
+    """Empties a traced op's inputs after the first, which are vectors of unknown length.
+
+    An op with state runs whether or not it is needed, and cannot be removed.
+    """
     with tf.control_dependencies(None):
         for place, tensor in list(enumerate(op.inputs))[1:]:
             op._update_input(place, tf.constant([], tensor.dtype))

@@ -56,7 +56,7 @@ class Items:
             ids = tf.where(kept, ids, tf.constant(padding, tf.int64))
         pooling = Pooling(padding_index=padding, max_norm=self.max_norm)
         table, bags, pooling = self.noted(Lookup(self.table, Bags(ids[:, None]), pooling))
-        return tf.cast(table.pool(bags, pooling), self.dtype)
+        return tf.cast(bags.restore(table.pool(bags, pooling)), self.dtype)
 
 
 class ItemsOwner:

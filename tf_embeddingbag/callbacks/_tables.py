@@ -42,7 +42,8 @@ class Tables(keras.callbacks.Callback):
             raise ImportError("The Tables callback needs TensorBoard: pip install tensorboard")
         self._directory = os.path.join(log_dir, "tables")
         self._every = None if update_freq == "epoch" else integer("update_freq", update_freq)
-        self._sample, self._labels = integer("sample", sample), dict(labels or {})
+        self._sample = integer("sample", sample)
+        self._labels = {name: np.asarray(own, object) for name, own in (labels or {}).items()}
         self._written_at = 0
 
     def on_train_begin(self, logs: Any = None) -> None:
@@ -71,7 +72,7 @@ class Tables(keras.callbacks.Callback):
 
     def _step(self) -> int:
         """The optimizer's, so that the curves go on through several calls of `fit`."""
-        return int(self.model.optimizer.iterations)
+        return int(self.model.optimizer.iterations.numpy())
 
     def _write_curves(self, step: int) -> None:
         with self._writer.as_default(step):

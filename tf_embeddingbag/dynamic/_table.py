@@ -233,4 +233,4 @@ class DynamicTable(SharingLayer, TableOwner, ItemsOwner):
 def _is_training() -> bool:
     """Where a call is not told, a tape stands for training."""
     flag = keras_layers.training_flag()
-    return autodiff.is_recording() if flag is None else flag
+    return autodiff.is_recording_here() if flag is None else flag

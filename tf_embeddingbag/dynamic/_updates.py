@@ -1,5 +1,6 @@
 """The ways in which a step of an optimizer reaches the shards of dynamic tables."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -72,6 +73,9 @@ def _by_formula(storage: Storage, step: Step, gradient: tf.IndexedSlices) -> Non
         rows, slots = ops.dynamic_table_read_state(handle, keys, initial, *dtypes, names)
         shape = [None, storage.options.dim]
         old = [tf.ensure_shape(own, shape) for own in (rows, *tf.unstack(slots, len(names)))]
+        for i, first in enumerate(step.initial_slots, 1):
+            if math.isnan(first):  # Such a slot starts from the row.
+                old[i] = tf.where(tf.math.is_nan(old[i]), tf.cast(old[0], old[i].dtype), old[i])
         rows, *new_slots = new_rows(step, tf.ensure_shape(sums, shape), old)
         slots = tf.stack(new_slots) if names else slots
         ops.dynamic_table_write_state(handle, keys, initial, rows, slots, names)

@@ -15,9 +15,7 @@ from tf_embeddingbag.optimizers import _slots
 
 def for_new_rows(initializer: Any) -> Any:
     """One that holds the whole of a pretrained table has no more. The default takes its place."""
-    is_table = (
-        isinstance(initializer, keras.initializers.Constant) and np.ndim(initializer.value) > 1
-    )
+    is_table = np.ndim(getattr(initializer, "value", 0)) > 1
     return keras.initializers.get("uniform") if is_table else initializer
 
 
@@ -47,6 +45,7 @@ def _first_slots(optimizer: Any, weight: keras.Variable, rows: tf.Tensor) -> lis
     slots = keras_optimizers.slots_of(optimizer, weight)
     firsts = outside_all_scopes(build_anew) if slots else {}
     return [
+        # The moving average of use_ema starts from the rows, but only in the first step.
         (slot, rows if slot.name.endswith("_average") else firsts[name])
         for name, slot in slots.items()
         if (slot.shape[:1], firsts[name].shape[:1]) == (weight.shape[:1], tuple(rows.shape[:1]))

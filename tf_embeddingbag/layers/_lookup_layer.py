@@ -55,16 +55,18 @@ class LookupLayer(SharingLayer, keras_layers.WithLateLosses, ItemsOwner):
 
     def _noted(self, lookup: Lookup) -> Lookup:
         """Each lookup goes through here, for the row regularizer."""
-        if self.row_regularizer is not None and self.trainable_weights:
-            self._reads.note(lookup)
-        return lookup
+        return self._reads.note(lookup) if self._is_penalized() else lookup
+
+    def _is_penalized(self) -> bool:
+        return self.row_regularizer is not None and bool(self.trainable_weights)
 
     def _late_losses(self) -> list[tf.Tensor]:
-        lookups = self._reads.of_training() if self.row_regularizer is not None else []
+        lookups = self._reads.take(self.trainable_weights[0]) if self._is_penalized() else []
         return [_row_regularizer.penalty(self.row_regularizer, lookups)] if lookups else []
 
     def _forget_calls(self) -> None:
-        self._reads.clear()
+        if self.row_regularizer is not None:
+            self._reads.begin_call()
 
     def _pools(self, pool: bool | None) -> bool:
         """Given the argument of `call`, or None if there was none."""

@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from tf_embeddingbag._framework import autodiff, keras_layers
+from tf_embeddingbag._framework.tf_variables import variable_or_tensor
 from tf_embeddingbag._inputs.bags import Bags
 from tf_embeddingbag._inputs.pooling import Pooling
 from tf_embeddingbag._inputs.tensors import accumulator_dtype
@@ -18,29 +19,59 @@ from tf_embeddingbag._tables.table import Lookup, is_read_only
 _OF_NORMS = (keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2)
 
 
+@dataclasses.dataclass
+class _Read:
+    lookup: Lookup
+    graph: tf.Graph
+    pooled: tf.Tensor | None = None
+
+
 class Reads(threading.local):
-    """A layer's lookups since its losses were cleared. Each replica's thread has its own."""
+    """A layer's lookups in the current step. Each replica's thread has its own."""
 
     def __init__(self) -> None:
-        self._lookups: list[tuple[Lookup, bool | None]] = []
+        self._reads: list[_Read] = []
+        self._was_ever_traced = self._was_called = self._were_taken = False
 
-    def note(self, lookup: Lookup) -> None:
-        if (training := keras_layers.training_flag()) is not False and not is_read_only.get():
-            self._lookups.append((lookup, training))
+    def note(self, lookup: Lookup) -> Lookup:
+        """Returns the one to run."""
+        graph, restore = tf.compat.v1.get_default_graph(), lookup.bags.restore
+        self._was_ever_traced, self._was_called = (
+            self._was_ever_traced or graph.building_function,
+            True,
+        )
+        if keras_layers.training_flag() is False or is_read_only.get():
+            return lookup
+        self._reads.append(read := _Read(lookup, graph))
 
-    def clear(self) -> None:
-        self._lookups = []
+        def noting(pooled: tf.Tensor) -> Any:
+            read.pooled = pooled
+            return restore(pooled)
 
-    def of_training(self) -> list[Lookup]:
-        """Where a call was not told, a tape stands for training."""
-        if autodiff.is_recording():
-            return [lookup for lookup, _ in self._lookups]
-        graph = tf.compat.v1.get_default_graph()
-        return [
-            lookup
-            for lookup, training in self._lookups
-            if training and getattr(lookup.bags.ids, "graph", graph) is graph  # No finished trace.
+        return lookup._replace(bags=dataclasses.replace(lookup.bags, restore=noting))
+
+    def begin_call(self) -> None:
+        """At each outermost one. Earlier ones are of this step if their tape is still recording."""
+        graph, earlier = tf.compat.v1.get_default_graph(), [] if self._were_taken else self._reads
+        self._reads = [
+            own for own in earlier if own.graph is graph and autodiff.is_watched(own.pooled)
         ]
+        self._was_called, self._were_taken = bool(self._reads), False
+
+    def take(self, weight: keras.Variable) -> list[Lookup]:
+        graph, self._were_taken = tf.compat.v1.get_default_graph(), True
+        lookups = [own.lookup for own in self._reads if own.graph is graph]
+        # A function that was traced before reads the weight without calling the layer.
+        is_hidden = self._was_ever_traced and not self._was_called
+        is_hidden = is_hidden and autodiff.is_watched(variable_or_tensor(weight).handle)
+        is_incomplete = is_hidden or len(lookups) < len(self._reads)
+        if is_incomplete and autodiff.is_recording():
+            raise RuntimeError(
+                "A row_regularizer needs the ids of its layer's calls, but one was traced within "
+                "an inner tf.function, loop or condition. Call the layer in the function that "
+                "reads the losses: for fit, take @tf.function off the model's call."
+            )
+        return lookups
 
 
 def penalty(regularizer: Any, lookups: Sequence[Lookup]) -> tf.Tensor:
@@ -50,10 +81,16 @@ def penalty(regularizer: Any, lookups: Sequence[Lookup]) -> tf.Tensor:
     table = lookups[0].table.uncounted()
     ids = table.backend.distinct(tf.concat(list(map(_ids_that_count, lookups)), axis=0))
     rows = tf.cast(table.pool(Bags(ids[:, None]), Pooling()), accumulator_dtype(table.dtype))
-    if isinstance(regularizer, keras.regularizers.OrthogonalRegularizer) and rows.shape[0] is None:
-        # It takes the number of rows from their static shape.
-        return tf.ensure_shape(tf.py_function(regularizer, [rows], rows.dtype), [])
-    return tf.convert_to_tensor(regularizer(rows))
+    is_orthogonal = isinstance(regularizer, keras.regularizers.OrthogonalRegularizer)
+
+    def of_rows() -> tf.Tensor:
+        if is_orthogonal and rows.shape[0] is None:  # It counts the rows by their static shape.
+            return tf.ensure_shape(tf.py_function(regularizer, [rows], rows.dtype), [])
+        return tf.cast(regularizer(rows), rows.dtype)
+
+    # A mean over no rows, or over no pairs of them, would be NaN.
+    fewest = 2 if is_orthogonal and regularizer.mode == "rows" else 1
+    return tf.cond(tf.size(ids) >= fewest, of_rows, lambda: tf.zeros([], rows.dtype))
 
 
 def _norms(lookups: Sequence[Lookup]) -> tf.Tensor | None:

@@ -206,6 +206,11 @@ class EmbeddingBag(PrefersKernels, saving.ChoosingChildren, LookupLayer):
         initializer = _growth.for_new_rows(self.embeddings_initializer)
         # All rows, or a seed would give the new ones the values that the first ones had.
         drawn = initializer((input_dim, self.output_dim), dtype=self.variable_dtype)
+        if tuple(drawn.shape) != (input_dim, self.output_dim):
+            raise ValueError(
+                f"embeddings_initializer gives the shape {drawn.shape} when asked for "
+                f"{(input_dim, self.output_dim)}. Set that attribute to one that can draw new rows."
+            )
         _growth.append_rows(self._shards(), drawn[self.input_dim :])
         keras_layers.forget_traces(self)
         self.input_dim, self.embeddings_initializer = input_dim, initializer

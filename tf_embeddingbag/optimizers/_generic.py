@@ -12,6 +12,7 @@ import tensorflow as tf
 from tf_embeddingbag._backends.portable.rules import Scalars
 from tf_embeddingbag._framework import keras_optimizers
 from tf_embeddingbag._framework.scoped import outside_all_scopes
+from tf_embeddingbag._framework.tf_variables import bare_variable
 from tf_embeddingbag.optimizers._base import Rule, SparseOptimizer
 from tf_embeddingbag.optimizers._rows import Rows
 
@@ -42,15 +43,20 @@ class Lazy(SparseOptimizer):
 
     def _formula_for(self, variable: Any) -> Any:
         def formula(step: Scalars, gradient: tf.Tensor, *old: tf.Tensor) -> list[tf.Tensor]:
-            weights, slots = Rows(old[0], variable.name), {}
-            for (name, first), rows in zip(self._first_slots.items(), old[1:], strict=True):
-                own = tf.where(tf.math.is_nan(rows), old[0], rows) if math.isnan(first) else rows
-                slots[name] = Rows(own, name)
+            weights = Rows(old[0], bare_variable(variable).name)
+            slots = {
+                name: Rows(own, name) for name, own in zip(self._first_slots, old[1:], strict=True)
+            }
             stand_in = keras_optimizers.stand_in_for(self, variable, slots)
             self._stock.update_step(stand_in, gradient, weights, *step.cast(step.rate))
             return [rows.tensor for rows in (weights, *slots.values())]
 
         return formula
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle cannot name a class that is made when it is needed."""
+        unpickle, arguments = super().__reduce__()
+        return getattr(Lazy, unpickle.__name__), arguments
 
     def get_config(self) -> dict[str, Any]:
         stock = {
@@ -101,7 +107,8 @@ def _trial(source: keras.Optimizer) -> dict[str, float]:
     rng = np.random.default_rng(0)
     rows = rng.uniform(1, 2, [6, 4]).astype(np.float32)
     whole = keras.Variable(rows, dtype="float32", name="kernel")
-    parts = [keras.Variable(own, dtype="float32", name="kernel") for own in np.split(rows, [2])]
+    padded = (np.pad(own, [[0, 1], [0, 0]]) for own in np.split(rows, [2]))  # A row out of use.
+    parts = [keras.Variable(own, dtype="float32", name="kernel") for own in padded]
     stock = keras_optimizers.rebuilt_as(type(source), source, **_PLAIN)
     stock.build([whole])
     slots = keras_optimizers.slots_of(stock, whole)
@@ -116,9 +123,15 @@ def _trial(source: keras.Optimizer) -> dict[str, float]:
 
     for gradient in tf.constant(rng.normal(size=[_TRIAL_STEPS, 6, 4]) * rows**4, tf.float32):
         stock.apply([gradient], [whole])
-        step_lazily(gradient)
-    if not np.allclose(np.concatenate(parts) - rows, np.asarray(whole) - rows, 1e-3, 1e-6):
-        raise ValueError("its step on a row depends on the other rows.")
+        try:
+            step_lazily(gradient)
+        except Exception as error:
+            raise ValueError("its step does not run on some rows of a table alone.") from error
+    found = np.concatenate([part.numpy()[:-1] for part in parts])
+    if not np.allclose(found - rows, whole.numpy() - rows, 1e-3, 1e-6):
+        raise ValueError(
+            "its step on a row depends on the other rows, on chance, or on state that is no slot."
+        )
     return first_slots
 
 

@@ -20,7 +20,8 @@ from tf_embeddingbag._tables.places import Shards
 _PREFIX = "whole_"
 # In Keras's files, the key that says that tables are in the order of their names.
 _BY_NAME = "tables_by_name"
-# On the open file of a stock model: by each table's id, its list of layers and its place there.
+# On the open file of a stock model: by the id of a weight, what it may have changed places with,
+# and its place among those.
 STOCK_PLACES = "_stock_places"
 # Which Keras 3.12 lacks.
 _MULTI_OPTIMIZER: Any = getattr(keras.optimizers, "MultiOptimizer", ())

@@ -70,7 +70,8 @@ absl::StatusOr<double> ReadMaxNorm(const tf::Tensor& max_norm) {
 absl::StatusOr<TableShape> TableShape::Of(const tf::Tensor& table) {
   if (table.dims() < 1) {
     return Invalid(
-        "The table must have at least one axis, but is a scalar. If it has been quantized since "
+        "The table must have at least one axis, but is a scalar. If it has been quantized or "
+        "resized since "
         "this function was traced, trace the function again.");
   }
   TableShape shape;

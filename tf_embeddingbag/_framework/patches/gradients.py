@@ -1,4 +1,4 @@
-"""How TensorFlow adds sparse gradients, and makes them dense."""
+"""How TensorFlow records gradients, adds sparse ones, and makes them dense."""
 
 from typing import Any
 
@@ -31,6 +31,14 @@ def _merged(total: Any, gradients: list[Any]) -> Any:
     count = tf.cast(total.dense_shape[0], tf.int64)
     rows, values = ops.merge_slices(total.indices, widen(total).values, count)
     return with_distinct_rows(tf.cast(values, total.dtype), rows, total.dense_shape)
+
+
+@wrap(tf.GradientTape, "__enter__")
+def _note_graph(enter: Any, tape: tf.GradientTape) -> Any:
+    """Nothing else tells a tape within a function from one around it. See `is_recording_here`."""
+    if tf.inside_function():
+        tf.compat.v1.get_default_graph()._has_a_tape = True
+    return enter(tape)
 
 
 def _refuse_to_lose_keys(slices: tf.IndexedSlices, *_: Any, **__: Any) -> Any:

@@ -1,6 +1,7 @@
 """Loads the weights of a model that had `keras.layers.Embedding` where this one has `EmbeddingBag`.
 
-Keras's files name each layer in a list by its class and a count.
+Keras's files name each layer in a list by its class and a count. The list goes by distance from the
+output, so without the layers that pooled, a table and all that feeds it may have moved.
 """
 
 import posixpath
@@ -17,12 +18,17 @@ from tf_embeddingbag._framework.patching import wrap
 from tf_embeddingbag.layers import EmbeddingBag
 from tf_embeddingbag.optimizers._slots import STOCK_PLACES
 
+_STOCK = keras.layers.Embedding
+
 
 class _Saved(NamedTuple):
-    place: int
+    kind: type
+    place: int  # Among those of its kind.
     path: str
     name: str | None
-    shape: tuple[int, ...]
+
+
+_Pair = tuple[Any, _Saved]
 
 
 @wrap(keras.Model, "load_own_variables")
@@ -34,75 +40,96 @@ def _note_model(load: Any, model: keras.Model, store: Any) -> None:
 
 
 @wrap(saving_lib, "_load_container_state")
-def _load_tables_first(
+def _load_moved_layers_first(
     load: Any, container: Any, store: Any, assets: Any, inner_path: str, **options: Any
 ) -> None:
     """Keras then passes over them, as over any layer that it has visited."""
-    layers = container.values() if isinstance(container, dict) else container
-    tables = [own for own in layers if type(own) is keras.layers.Embedding or _is_ours(own)]
-    if store and _lacks_ours(store, inner_path, tables):
+    items = container.values() if isinstance(container, dict) else container
+    layers = [item for item in items if isinstance(item, keras.Layer)]
+    waiting = [layer for layer in layers if id(layer) not in options["visited_saveables"]]
+    if store and any(isinstance(layer, EmbeddingBag) for layer in waiting):
+        pairs = _pairs(layers, waiting, store, inner_path, options["skip_mismatch"])
+        if pairs and _takes_optimizer_state(store):
+            _note_places(pairs, layers, store, inner_path)
         own = {name: value for name, value in options.items() if name != "visited_containers"}
-        saved = _saved_tables(store, inner_path, len(tables))
-        waiting = [each for each in tables if id(each) not in options["visited_saveables"]]
-        for layer, found in _paired(waiting, saved):
-            saving_lib._load_state(layer, store, assets, inner_path=found.path, **own)
-            stock_places = vars(store).setdefault(STOCK_PLACES, {})
-            stock_places[id(layer.weights[0])] = inner_path, found.place
-            _build_optimizer(store)
+        for layer, saved in pairs:
+            saving_lib._load_state(layer, store, assets, inner_path=saved.path, **own)
     load(container, store, assets, inner_path=inner_path, **options)
 
 
-def _is_ours(layer: Any) -> bool:
-    return isinstance(layer, EmbeddingBag)
+def _pairs(
+    layers: list[Any], waiting: list[Any], store: Any, inner_path: str, skips: bool
+) -> list[_Pair]:
+    """The tables, and the other layers that have moved. None unless the file is to be ported."""
 
+    def saved(kind: type) -> list[_Saved]:
+        stem = posixpath.join(inner_path, to_snake_case(kind.__name__))
+        count = sum(type(own) is kind or (_is_table(own) and kind in kinds) for own in layers)
+        paths = (f"{stem}_{place}" if place else stem for place in range(count))
+        found = (_Saved(kind, i, path, _name_at(store, path)) for i, path in enumerate(paths))
+        return [own for own in found if own.name or store.get(own.path).keys()]
 
-def _paths(inner_path: str, kind: type, count: int) -> list[str]:
-    stem = posixpath.join(inner_path, to_snake_case(kind.__name__))
-    return [f"{stem}_{i}" if i else stem for i in range(count)]
-
-
-def _lacks_ours(store: Any, inner_path: str, tables: list[Any]) -> bool:
-    kinds = {type(table) for table in tables if _is_ours(table)}
-    paths = [path for kind in kinds for path in _paths(inner_path, kind, len(tables))]
-    return bool(paths) and not any(store.get(path).keys() for path in paths)
-
-
-def _saved_tables(store: Any, inner_path: str, count: int) -> list[_Saved]:
-    return [
-        _Saved(place, path, _saved_name(store, path), store["0"].shape)
-        for place, path in enumerate(_paths(inner_path, keras.layers.Embedding, count))
-        if "0" in store.get(path).keys()  # noqa: SIM118 (it is no dict)
-    ]
-
-
-def _saved_name(store: Any, path: str) -> str | None:
-    return getattr(store.get(path)._h5_entry_group, "attrs", {}).get("name")
-
-
-def _paired(layers: list[Any], saved: list[_Saved]) -> list[tuple[Any, _Saved]]:
-    """By name, or else by shape. A layer's place is not enough: it moves if pooling layers go."""
-    by_name = {own.name: own for own in saved}
-    named = [own for own in layers if own.name in by_name and _serial(own.name, type(own)) is None]
-    pairs = [(layer, by_name[layer.name]) for layer in named]
-    taken = {layer.name for layer in named}
-    for group in grouped((own for own in layers if own.name not in taken), _shape_of):
-        rivals = [
-            own for own in saved if own.shape == _shape_of(group[0]) and own.name not in taken
-        ]
-        if len(rivals) != len(group):  # For Keras to judge.
-            continue
-        if len(group) > 1 and not _were_made_in_one_order(group, rivals):
-            raise ValueError(
-                f"The file has the tables {[own.name for own in rivals]} of one shape, and nothing "
-                f"says which is which of {[own.name for own in group]}. Give each EmbeddingBag the "
-                "name= of its Embedding, or move the tables with get_weights and set_weights."
-            )
-        pairs += zip(group, rivals, strict=True)
+    tables = list(filter(_is_table, waiting))
+    kinds = dict.fromkeys([_STOCK, *map(type, tables)])
+    if len(saved(_STOCK)) <= sum(type(table) is _STOCK for table in tables):
+        return []
+    pairs = _pair_tables(tables, [own for kind in kinds for own in saved(kind)], store, skips)
+    for others in grouped((own for own in waiting if not _is_table(own)), type):
+        if len(others) > 1 and any(layer.weights for layer in others):
+            pairs += _pair_others(others, saved(type(others[0])))
     return pairs
 
 
-def _shape_of(layer: Any) -> tuple[int, int]:
-    return layer.input_dim, layer.output_dim
+def _is_table(layer: Any) -> bool:
+    return type(layer) is _STOCK or isinstance(layer, EmbeddingBag)
+
+
+def _name_at(store: Any, path: str) -> str | None:
+    return getattr(store.get(path)._h5_entry_group, "attrs", {}).get("name")
+
+
+def _pair_tables(tables: list[Any], saved: list[_Saved], store: Any, skips: bool) -> list[_Pair]:
+    """By name, or else by shape."""
+    pairs, tables, saved = _by_name(tables, saved)
+    shapes = {
+        own: np.shape(store.get(own.path)["0"]) for own in saved if store.get(own.path).keys()
+    }
+    for group in grouped(tables, lambda table: (table.input_dim, table.output_dim)):
+        shape = (group[0].input_dim, group[0].output_dim)
+        if len(rivals := [own for own in shapes if shapes[own] == shape]) == len(group):
+            if len(group) > 1 and not _were_made_in_one_order(group, rivals):
+                raise _ambiguity(group, rivals)
+            pairs += zip(group, rivals, strict=True)
+        elif not skips:
+            raise ValueError(
+                f"{[table.name for table in group]} must each have a table of shape {shape} in "
+                f"the file, but those there are {list(shapes.values())}. For more rows, load at "
+                "the old size and then call resize."
+            )
+    return pairs
+
+
+def _pair_others(layers: list[Any], saved: list[_Saved]) -> list[_Pair]:
+    """By name, or else by place as in Keras. None of them if that is where all are."""
+    by_place = dict(zip(map(id, layers), saved, strict=False))
+    pairs, layers, saved = _by_name(layers, saved)
+    if len(layers) == len(saved):
+        if _were_made_in_one_order(layers, saved) is False:
+            raise _ambiguity(layers, saved)
+        pairs += zip(layers, saved, strict=True)
+    return [] if all(by_place.get(id(layer)) == own for layer, own in pairs) else pairs
+
+
+def _by_name(layers: list[Any], saved: list[_Saved]) -> tuple[list[_Pair], list[Any], list[_Saved]]:
+    """The pairs that have a name which the user gave, and the rest of each list."""
+    given = {layer.name: layer for layer in layers if _serial(layer.name, type(layer)) is None}
+    pairs = [(given[own.name], own) for own in saved if own.name in given]
+    taken = {layer.name for layer, _ in pairs}
+    return (
+        pairs,
+        [layer for layer in layers if layer.name not in taken],
+        [own for own in saved if own.name not in taken],
+    )
 
 
 def _serial(name: str | None, kind: type) -> int | None:
@@ -111,19 +138,50 @@ def _serial(name: str | None, kind: type) -> int | None:
     return int(found[1] or 0) if found else None
 
 
-def _were_made_in_one_order(layers: list[Any], saved: list[_Saved]) -> bool:
+def _were_made_in_one_order(layers: list[Any], saved: list[_Saved]) -> bool | None:
+    """None if their names do not tell."""
     ours = [_serial(own.name, type(layers[0])) for own in layers]
-    theirs = [_serial(own.name, keras.layers.Embedding) for own in saved]
-    is_known = None not in (*ours, *theirs)
-    return is_known and np.array_equal(np.argsort(np.array(ours)), np.argsort(np.array(theirs)))
+    theirs = [_serial(own.name, saved[0].kind) for own in saved]
+    if None in (*ours, *theirs):
+        return None
+    return np.array_equal(np.argsort(np.array(ours)), np.argsort(np.array(theirs)))
 
 
-def _build_optimizer(store: Any) -> None:
-    """Or Keras would pass over its state. Only if that is of the same kind of optimizer."""
+def _ambiguity(layers: list[Any], saved: list[_Saved]) -> ValueError:
+    return ValueError(
+        f"The file has the layers {[own.name for own in saved]}, and nothing says which is which "
+        f"of {[own.name for own in layers]}. Give each a name= of its own in both models, or move "
+        "their weights with get_weights and set_weights."
+    )
+
+
+def _takes_optimizer_state(store: Any) -> bool:
+    """Builds an optimizer of the file's kind, whose state Keras would otherwise pass over."""
     optimizer = getattr(model := getattr(store, "_model", None), "optimizer", None)
-    if model is None or optimizer is None or optimizer.built:
-        return
-    names = (optimizer.name, _saved_name(store, "optimizer") or "")
+    if model is None or optimizer is None:
+        return False
+    names = (optimizer.name, _name_at(store, "optimizer") or "")
     is_alike = len({re.sub(r"_\d+$|_", "", name.lower()) for name in names}) == 1
-    if is_alike and len(store.get("optimizer").keys()) > len(optimizer.variables):
+    count = len(store.get("optimizer").keys())
+    if is_alike and not optimizer.built and count > len(optimizer.variables):
         optimizer.build(model.trainable_variables)
+    has_slots = any(len(own.shape) for own in optimizer.variables)
+    return has_slots and count > 2  # Which are the step and the learning rate.
+
+
+def _note_places(pairs: list[_Pair], layers: list[Any], store: Any, inner_path: str) -> None:
+    """The file's slots have no names. They are told apart by shape, and within a class by place."""
+    kinds = {id(layer): saved.kind for layer, saved in pairs}
+    for layer, saved in pairs:
+        for i, weight in enumerate(layer.weights):
+            place = (inner_path, saved.kind, i), saved.place
+            vars(store).setdefault(STOCK_PLACES, {})[id(weight)] = place
+        # A table can only have moved towards the end.
+        earlier = layers[: layers.index(layer)] if _is_table(layer) and layer.trainable else []
+        for other in (own for own in earlier if kinds.get(id(own)) is not saved.kind):
+            if layer.weights[0].shape in [own.shape for own in other.trainable_weights]:
+                raise ValueError(
+                    f"{layer.name} and {other.name} have weights of one shape, so the optimizer's "
+                    "state in the file could be that of either. To do without that state, call "
+                    "load_weights before compile."
+                )
