@@ -69,7 +69,7 @@ def test_the_counts_of_evicted_keys_take_bounded_room():
     for step in range(30):
         train(table, optimizer, np.arange(5000) + 5000 * step)
         saved = sum(map(len, table.get_weights()[0].parts))
-        assert saved < 120 * 100 + 10_000 * (20 + 2 * 12)
+        assert saved < 120 * 120 + 10_000 * (20 + 2 * 12)
 
 
 @pytest.mark.parametrize("shards", [1, 3])

@@ -224,6 +224,6 @@ def test_bad_arguments(make, cause):
 
 
 def test_its_metrics_are_listed_once_within_other_layers():
-    holder = keras.layers.Identity()
+    holder = keras.Layer()
     holder.inner = eb.layers.Retrieval(fixed(), 3)
     assert keras.Sequential([holder]).metrics_names == ["recall_at_3", "ndcg_at_3"]

@@ -80,7 +80,8 @@ def bag_of_each(ids: tf.Tensor, row_splits: tf.Tensor) -> tf.Tensor:
     size = tf.size(ids)
     starts = tf.cast(row_splits[1:-1], tf.int32)
     starts = tf.where((starts >= 0) & (starts < size), starts, -1)
-    return tf.cumsum(tf.math.unsorted_segment_sum(tf.ones_like(starts), starts, size))
+    # With one more, since XLA refuses to scatter into nothing.
+    return tf.cumsum(tf.math.unsorted_segment_sum(tf.ones_like(starts), starts, size + 1))[:-1]
 
 
 def keep_only(bags: Bags, keep: tf.Tensor) -> Bags:

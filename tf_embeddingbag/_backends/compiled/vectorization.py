@@ -94,6 +94,14 @@ def _table_lookup(batch: Any) -> list[Any]:
     return [autodiff.stacked(each, batch.input(1).is_stacked) for each in found]
 
 
+@autodiff.register_vectorization("DynamicTableCount")
+def _count(batch: Any) -> Any:
+    """Keys that all examples share count once."""
+    if batch.input(1).is_stacked:
+        batch.stack_inputs([2])
+    return ops.dynamic_table_count(*(each.t for each in batch.inputs))
+
+
 @autodiff.register_vectorization("UniqueKeys")
 def _unique_keys(batch: Any) -> list[Any]:
     """All examples number their keys in one list."""
