@@ -109,14 +109,9 @@ class StoredRows {
   // Calls visit(column, count, read) along a row. read(row) gives the values of those columns.
   template <class Visit>
   HWY_INLINE void ForEachVector(const Visit& visit) const {
-    if constexpr (!std::is_same_v<T, int8_t>) {
-      Walk<1>(0, layout_.width, visit);
-    } else if (layout_.bits == 8) {
-      Walk<1>(0, layout_.width, visit);
-    } else {
-      Walk<2>(0, layout_.CodeBytes(), visit);
-      Walk<2>(1, layout_.width - layout_.CodeBytes(), visit);
-    }
+    if (!std::is_same_v<T, int8_t> || layout_.bits == 8) return Walk<1>(0, layout_.width, visit);
+    Walk<2>(0, layout_.CodeBytes(), visit);
+    Walk<2>(1, layout_.width - layout_.CodeBytes(), visit);
   }
 
   // Through one of the kCodes parts of each element.

@@ -155,7 +155,8 @@ class CountOp final : public CpuOp {
     TF_ASSIGN_OR_RETURN(const auto keys, ReadKeys(context->input(Op::kKeys)));
     TF_ASSIGN_OR_RETURN(const int64_t* occurrences,
                         ReadOccurrences(context->input(Op::kOccurrences), keys));
-    if (keys.size == 0) return absl::OkStatus();  // As before a fused update, which counts.
+    // As before a fused update, which counts by itself. Then it need not keep readers out.
+    if (keys.size == 0) return DynamicResource::Find(context, kTableInput, tf::DT_INVALID).status();
     return WriteTable(context, tf::DT_INVALID, [&](Table& table) {
       table.Count(keys, occurrences);
       return absl::OkStatus();
