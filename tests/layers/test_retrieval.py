@@ -122,7 +122,7 @@ def test_saving_and_cloning_keep_one_table_and_every_option(items, tmp_path):
         assert copy.layers[-1].items is copy.layers[1] is not trainer.layers[1]
     for model in (loaded, trainer):
         model.train_on_batch([HISTORY, TARGETS])
-    assert loaded.test_on_batch([HISTORY, TARGETS]) == trainer.test_on_batch([HISTORY, TARGETS])
+    assert loaded.evaluate([HISTORY, TARGETS]) == trainer.evaluate([HISTORY, TARGETS])
 
 
 def test_a_mask_that_outlived_its_axis_is_refused():
