@@ -179,3 +179,20 @@ def test_one_table_after_another(tmp_path):
     half = trained_and_saved(make([stock_bag, our_bag], optimizer(0.1), (3, 4)), path)
     (ours := make([our_bag] * 2, optimizer(), (3, 4))).load_weights(path)
     assert_they_go_on_alike(ours, half)
+
+
+def test_beside_tables_that_are_stored_by_name(tmp_path):
+    def build(pool):
+        tables = {name: eb.EmbeddingBag(6, 2, name=name) for name in ("users", "films")}
+        inputs = [keras.Input([None], dtype="int64") for _ in IDS]
+        pooled = eb.MultiEmbeddingBag(tables, {name: name for name in tables}, True)(
+            dict(zip(tables, inputs, strict=True))
+        )
+        joined = keras.layers.Concatenate()([pooled, pool(inputs[1], 3)])
+        model = keras.Model(inputs, keras.layers.Dense(1)(joined))
+        model.compile(eb.optimizers.Adam(0.1), "mse")
+        return model
+
+    half = trained_and_saved(build(stock_bag), tmp_path / "m.weights.h5")
+    (ours := build(our_bag)).load_weights(tmp_path / "m.weights.h5")
+    assert_they_go_on_alike(ours, half)

@@ -37,7 +37,8 @@ class Step(NamedTuple):
 
     rule: str
     slots: list[tf.Variable]
-    initial_slots: list[float]  # For a table that makes its own slots, as keys arrive.
+    # For a table that makes its own slots, as keys arrive. NaN stands for the key's row.
+    initial_slots: list[float]
     settings: tf.Tensor
     learning_rate: tf.Tensor
     weight_decay: tf.Tensor

@@ -51,14 +51,14 @@ DENSE_GRADIENT = (
 for _op in (
     "EmbeddingBag",
     "TableExport",
-    "TableLookup",
     "TableKeysAt",
+    "TableLookup",
     "TableOccurrences",
     "TableReadState",
-    "TableStats",
-    "TableStrings",
     "TableSeed",
     "TableSize",
+    "TableStats",
+    "TableStrings",
     "TopRows",
 ):
     tracing.register_read_only(f"Dynamic{_op}")

@@ -36,10 +36,8 @@ class Reads(threading.local):
     def note(self, lookup: Lookup) -> Lookup:
         """Returns the one to run."""
         graph, restore = tf.compat.v1.get_default_graph(), lookup.bags.restore
-        self._was_ever_traced, self._was_called = (
-            self._was_ever_traced or graph.building_function,
-            True,
-        )
+        self._was_ever_traced |= graph.building_function
+        self._was_called = True
         if keras_layers.training_flag() is False or is_read_only.get():
             return lookup
         self._reads.append(read := _Read(lookup, graph))
@@ -96,11 +94,11 @@ def penalty(regularizer: Any, lookups: Sequence[Lookup]) -> tf.Tensor:
 def _norms(lookups: Sequence[Lookup]) -> tf.Tensor | None:
     """A padding that is no row needs no mention."""
     paddings = {lookup.pooling.padding_index for lookup in lookups} - {None, tf.int64.min}
+    if len(paddings) > 1:
+        return None
     ids = [lookup.bags.ids for lookup in lookups]
     if len(ids) > 1:
         ids = [tf.concat([tf.reshape(tf.cast(own, tf.int64), [-1]) for own in ids], axis=0)]
-    if len(paddings) > 1:
-        return None
     return lookups[0].table.row_norms(ids[0], next(iter(paddings), None))
 
 

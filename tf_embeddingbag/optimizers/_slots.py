@@ -6,7 +6,7 @@ A position changes with the number of shards, and with the order in which tables
 import collections
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -130,19 +130,28 @@ class Ledger:
     def load(self, store: Any) -> bool:
         """Returns False, and leaves it to Keras, for a file that holds shards apart, as in 0.1."""
         keys = set(store.keys())
-        stock_places = getattr(store, STOCK_PLACES, None)
+        stock_places = getattr(store, STOCK_PLACES, {})
         names = places.name_of if _BY_NAME in keys else _unnamed
-        stored = self._stored((lambda own: stock_places.get(id(own))) if stock_places else names)
+        stored = self._stored(lambda weight: names(weight) or stock_places.get(id(weight)))
         if len(keys - {_BY_NAME}) != len(stored):
             return False
-        for position in range(len(stored)):
-            array = store[str(position)]
-            # Without the layers that pooled for it, a table may have moved among other weights.
-            shapes = list(map(places.shape_of_whole, stored)) if stock_places else []
-            places.assign_whole(
-                stored.pop(shapes.index(array.shape) if array.shape in shapes else 0), array
-            )
+        arrays = (store[str(position)] for position in range(len(stored)))  # One at a time.
+        # Without the layers that pooled for it, a table may have moved among other weights.
+        pairs = _by_shape(stored, arrays) if stock_places else zip(stored, arrays, strict=True)
+        for parts, array in pairs:
+            places.assign_whole(parts, array)
         return True
+
+
+def _by_shape(variables: list[Shards], arrays: Iterable[Any]) -> Iterator[tuple[Shards, Any]]:
+    """Each array with the next variable that has its shape."""
+    waiting = collections.defaultdict(list)
+    for parts in reversed(variables):
+        waiting[places.shape_of_whole(parts)].append(parts)
+    for array in arrays:
+        if not waiting[array.shape]:
+            raise ValueError(f"The optimizer has no slot for the file's of shape {array.shape}.")
+        yield waiting[array.shape].pop(), array
 
 
 def _unnamed(weight: Any) -> None:
