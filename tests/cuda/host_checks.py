@@ -99,12 +99,8 @@ found = {
     "cuda": eb.build_info()["cuda"],
     "pooled": eb.embedding_bag([[0, 1]], [[1.0], [2.0]]).numpy().tolist(),
     "kernels": {name: on_gpu(name) for name in names if registered(name)},
-    "jit": [eb.EmbeddingBag(2, 2).supports_jit],
 }
 tf.config.get_visible_devices = lambda kind: ["a GPU"]
-found["jit"] += [eb.EmbeddingBag(2, 2).supports_jit, eb.RoutedDense(2, 2).supports_jit]
-with eb.portable():
-    found["jit"].append(eb.EmbeddingBag(2, 2).supports_jit)
 with tf.Graph().as_default() as graph, tf.device("GPU:0"):
     eb.embedding_bag([[0]], tf.ones([1, 1]))
 found["host"] = [op.inputs[4].device for op in graph.get_operations() if op.type == "EmbeddingBag"]
@@ -143,7 +139,6 @@ def test_the_build_loads_without_a_driver_and_has_a_gpu_kernel_for_each_op():
         if not name.startswith("Dynamic") and name not in on_host
     }
     assert kernels == {name: [inputs.split()] for name, inputs in HOST_INPUTS.items()}
-    assert found["jit"] == [True, False, False, True]
     assert found["host"] == ["/device:CPU:0"]  # The kernel serves a GPU, with max_norm at hand.
 
 

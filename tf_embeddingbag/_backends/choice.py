@@ -50,16 +50,23 @@ def portable_is_requested() -> bool:
     return xla_calls.wants_stock_ops.get()
 
 
-class PrefersKernels:
-    """For a layer: Keras turns XLA on wherever it sees a GPU, and XLA bypasses the CUDA kernels."""
+def allows_automatic_xla() -> bool:
+    """For a model with our layers. Keras turns XLA on wherever there is a GPU, even a hidden one.
+
+    On a GPU it bypasses our kernels, raises for no bad id, and cannot read a table on the host.
+    """
+    return portable_is_requested() or not tf.config.list_physical_devices("GPU")
+
+
+class MayRefuseXla:
+    """For a layer: `compile` asks before it turns XLA on."""
 
     def _suits_xla(self) -> bool:
         return True
 
     @property
     def supports_jit(self) -> bool:
-        prefers_kernels = has_cuda_kernels() and _sees_gpu() and not portable_is_requested()
-        return self._allows_jit and self._suits_xla() and not prefers_kernels
+        return self._allows_jit and self._suits_xla()
 
     @supports_jit.setter
     def supports_jit(self, value: bool) -> None:

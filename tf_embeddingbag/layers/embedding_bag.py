@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_embeddingbag._backends.choice import PrefersKernels, portable_is_requested
+from tf_embeddingbag._backends.choice import MayRefuseXla, portable_is_requested
 from tf_embeddingbag._backends.row_layout import BITS, RowLayout
 from tf_embeddingbag._framework import keras_layers, saving
 from tf_embeddingbag._inputs.arguments import integer
@@ -29,7 +29,7 @@ _NO_LORA = (
 
 
 @keras.saving.register_keras_serializable(package="tf_embeddingbag")
-class EmbeddingBag(PrefersKernels, saving.ChoosingChildren, LookupLayer):
+class EmbeddingBag(MayRefuseXla, saving.ChoosingChildren, LookupLayer):
     """A trainable table that pools each bag of ids into one vector.
 
     >>> layer = EmbeddingBag(input_dim=1000, output_dim=16, combiner="mean")

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_embeddingbag._backends.choice import PrefersKernels, portable_is_requested
+from tf_embeddingbag._backends.choice import MayRefuseXla, portable_is_requested
 from tf_embeddingbag._framework import autodiff, keras_layers, saving, tracing
 from tf_embeddingbag._functions import retrieval
 from tf_embeddingbag._functions.loss import Loss, check_temperature
@@ -26,7 +26,7 @@ from tf_embeddingbag.layers._ranking import RankingMean, recall_and_ndcg
 
 @keras.saving.register_keras_serializable(package="tf_embeddingbag")
 class Retrieval(
-    PrefersKernels, saving.ChoosingChildren, keras_layers.WithVaryingOutputs, SharingLayer
+    MayRefuseXla, saving.ChoosingChildren, keras_layers.WithVaryingOutputs, SharingLayer
 ):
     """Ranks the rows of a table for each query: with targets to train, and without to search.
 

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_embeddingbag._backends.choice import PrefersKernels
+from tf_embeddingbag._backends.choice import MayRefuseXla
 from tf_embeddingbag._framework.keras_layers import Keras3Layer
 from tf_embeddingbag._functions.routed import output_shape, routed_matmul
 from tf_embeddingbag._inputs.arguments import integer
@@ -14,7 +14,7 @@ from tf_embeddingbag._inputs.ids import check_id_dtype
 
 
 @keras.saving.register_keras_serializable(package="tf_embeddingbag")
-class RoutedDense(PrefersKernels, Keras3Layer):
+class RoutedDense(MayRefuseXla, Keras3Layer):
     """Many `Dense` layers in one, of which each row goes through the one that its route names.
 
     >>> layer = RoutedDense(units=16, num_routes=4, activation="relu")
