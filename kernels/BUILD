@@ -52,6 +52,7 @@ cuda_objects(
     deps = [":cuda_headers"],
 )
 
+# It links no CUDA runtime: TensorFlow's library passes each call on to the one that it uses itself.
 cc_library(
     name = "gpu",
     srcs = CUDA_HOST_SOURCES + [
@@ -64,7 +65,6 @@ cc_library(
     deps = [
         ":cuda_headers",
         ":tensorflow/gpu",
-        "@cuda//:runtime",
     ],
     alwayslink = True,
 )

@@ -73,7 +73,7 @@ def find_highway(own: str | None) -> dict[str, str]:
     return {"EB_HWY_INCLUDE": str(prefix / "include/hwy"), "EB_HWY_LIBRARY": str(libraries[0])}
 
 
-def find_tensorflow() -> dict[str, str]:
+def find_tensorflow(with_cuda: bool = False) -> dict[str, str]:
     try:
         import tensorflow as tf
     except ModuleNotFoundError as error:
@@ -81,6 +81,11 @@ def find_tensorflow() -> dict[str, str]:
             f"{sys.executable} cannot import TensorFlow ({error}). Run `pip install tensorflow`, "
             "or set PYTHON to an interpreter that has it."
         ) from error
+    if with_cuda and not tf.test.is_built_with_cuda():
+        raise SystemExit(
+            "The GPU kernels use TensorFlow's CUDA runtime, and this TensorFlow was built without "
+            "CUDA. Install 'tensorflow[and-cuda]' in its place, or build without CUDA."
+        )
     defines = [flag[2:] for flag in tf.sysconfig.get_compile_flags() if flag.startswith("-D")]
     return {
         "EB_TF_VERSION": tf.__version__,
@@ -93,7 +98,8 @@ def find_tensorflow() -> dict[str, str]:
 def bazel_flags(own_highway: str | None, architectures: str | None) -> list[str]:
     """Returns the flags that tell tools/repositories.bzl where the dependencies are."""
     check_compiler()
-    settings = find_tensorflow() | find_highway(own_highway) | cuda.settings(architectures)
+    settings = find_tensorflow(with_cuda=architectures is not None)
+    settings |= find_highway(own_highway) | cuda.settings(architectures)
     # With the cache, `pip install` and `make` compile each file once between them.
     disk_cache = f"--disk_cache={cache.directory() / 'bazel'}"
     return [disk_cache, *(f"--repo_env={name}={value}" for name, value in settings.items())]

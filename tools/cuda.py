@@ -8,7 +8,7 @@ from tools import conda
 
 # TensorFlow's wheels use CUDA 12.
 VERSION = "12.9"
-PACKAGES = ("cuda-nvcc-impl", "cuda-nvcc-tools", "cuda-cudart-dev", "cuda-cudart-static")
+PACKAGES = ("cuda-nvcc-impl", "cuda-nvcc-tools", "cuda-cudart-dev")
 # A GPU runs the code of any earlier architecture with the same major version.
 ARCHITECTURES = "75,80,86,89,90,100,120"
 

@@ -52,14 +52,6 @@ cc_library(
     includes = ["include"],
     target_compatible_with = NEEDS,
 )
-
-# The static runtime looks for the driver only when it is first called.
-cc_library(
-    name = "runtime",
-    srcs = glob(["libcudart_static.a"], allow_empty = True),
-    linkopts = ["-ldl", "-lpthread", "-lrt", "-Wl,--exclude-libs,libcudart_static.a"],
-    target_compatible_with = NEEDS,
-)
 """
 
 def _setting(context, name):
@@ -85,13 +77,12 @@ def _highway_repository(context):
     _link(context, "EB_HWY_LIBRARY", "libhwy.so.1")
     context.file("BUILD", _HIGHWAY_BUILD)
 
-def _find(home, *names):
+def _find(home, name):
     """conda-forge's toolkit and NVIDIA's own have different layouts."""
     for root in [home] + ([] if not home.get_child("targets").exists else home.get_child("targets").readdir()):
-        for name in names:
-            if root.get_child(name).exists:
-                return root.get_child(name)
-    fail("The CUDA toolkit {} lacks {}. Run ./configure.sh again.".format(home, names[0]))
+        if root.get_child(name).exists:
+            return root.get_child(name)
+    fail("The CUDA toolkit {} lacks {}. Run ./configure.sh again.".format(home, name))
 
 def _cuda_repository(context):
     architectures = [each for each in context.getenv("EB_CUDA_ARCHITECTURES", "").split(",") if each]
@@ -99,7 +90,6 @@ def _cuda_repository(context):
     if architectures:
         home = context.path(_setting(context, "EB_CUDA_HOME"))
         context.symlink(_find(home, "include/cuda_runtime.h").dirname, "include")
-        context.symlink(_find(home, "lib/libcudart_static.a", "lib64/libcudart_static.a"), "libcudart_static.a")
         toolkit["NVCC"] = str(home.get_child("bin/nvcc"))
         toolkit["HOST_COMPILER"] = str(context.which(toolkit["HOST_COMPILER"]) or toolkit["HOST_COMPILER"])
     context.file("toolkit.bzl", "".join(["{} = {}\n".format(name, repr(value)) for name, value in toolkit.items()]))

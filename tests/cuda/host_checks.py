@@ -142,6 +142,14 @@ def test_the_build_loads_without_a_driver_and_has_a_gpu_kernel_for_each_op():
     assert found["host"] == ["/device:CPU:0"]  # The kernel serves a GPU, with max_norm at hand.
 
 
+def test_the_cuda_runtime_is_tensorflows():
+    library = BUILT / "tf_embeddingbag/lib/libtf_embeddingbag.so"
+    symbols = subprocess.check_output(["nm", "--dynamic", library], text=True)
+    of_runtime = re.findall(r" (\w) (_*cuda[A-Z]\w+)(\S*)$", symbols, re.MULTILINE)
+    assert "cudaLaunchKernel" in {name for _, name, _ in of_runtime}
+    assert {(kind, version) for kind, _, version in of_runtime} == {("U", "@tensorflow")}
+
+
 def test_without_cuda_bazel_skips_what_needs_it():
     command = [ROOT / ".tools/bazel", "build", "--nobuild", "--repo_env=EB_CUDA_ARCHITECTURES="]
     command.append("--experimental_convenience_symlinks=ignore")  # Other tests are using them.

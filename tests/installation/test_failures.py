@@ -79,3 +79,9 @@ def test_a_cache_that_cannot_be_created(tmp_path):
 def test_the_command_that_is_checked_is_the_one_that_users_are_given(name):
     command = " ".join(["pip install", *FOR_THE_INSTALLED_TENSORFLOW, "."])
     assert command in (configure.ROOT / name).read_text()
+
+
+def test_cuda_with_a_tensorflow_that_lacks_it(monkeypatch):
+    monkeypatch.setattr("tensorflow.test.is_built_with_cuda", lambda: False)
+    with pytest.raises(SystemExit, match=r"built without CUDA.*and-cuda"):
+        configure.bazel_flags(None, "90")
