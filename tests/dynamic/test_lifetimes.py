@@ -179,7 +179,7 @@ def test_after_quantizing_the_codes_answer_and_the_floats_are_gone(target, optim
     assert np.abs(model(ids) - floats).max() > 1e-3
     gc.collect()
     assert [reference() for reference in big] == [None] * len(big)
-    with pytest.raises(tf.errors.InvalidArgumentError, match="quantized since"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="quantized or resized since"):
         stale()
 
     tf.train.Checkpoint(model).write(str(tmp_path / "checkpoint"))
