@@ -14,8 +14,10 @@ from tf_embeddingbag._framework.patching import wrap
 @wrap(keras.Model, "_resolve_auto_jit_compile")
 def _choose_xla(choose: Any, model: keras.Model) -> bool:
     """A layer's only say is `supports_jit`, which would also overrule `jit_compile=True`."""
+    if not choose(model):
+        return False
     has_our_layers = any(isinstance(layer, Keras3Layer) for layer in model._flatten_layers())
-    return choose(model) and (allows_automatic_xla() or not has_our_layers)
+    return allows_automatic_xla() or not has_our_layers
 
 
 @wrap(AutomaticControlDependencies, "__exit__")
